@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.28)
+project(fuseline VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FUSELINE_CUDA "Build the CUDA back end" OFF)
+option(FUSELINE_CPU "Build the oneDNN back end" ON)
+option(FUSELINE_DOWNLOADS "Download models from a hub; without it, only folders and the cache serve" ON)
+option(FUSELINE_TESTS "Build the tests" ON)
+
+include(cmake/settings.cmake)
+
+foreach(layer base proto kernels hub preprocess models scheduler engine server bench cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+    add_subdirectory(${layer})
+  endif()
+endforeach()
+
+if(FUSELINE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,18 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+# fuseline_test(LAYER SOURCES ... LIBRARIES ...): the program LAYER_test, with each of its tests known to CTest.
+function(fuseline_test layer)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${layer}_test ${arg_SOURCES})
+  target_link_libraries(${layer}_test PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  # Test bodies are slow to optimise and gain nothing from it.
+  target_compile_options(${layer}_test PRIVATE -O0)
+  gtest_discover_tests(${layer}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+endfunction()
+
+foreach(layer base kernels hub preprocess models scheduler engine server)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+    add_subdirectory(${layer})
+  endif()
+endforeach()

@@ -1,0 +1,5 @@
+fuseline_test(base
+  SOURCES
+    dtype_test.cc
+  LIBRARIES fuseline_base
+)
