@@ -1,0 +1,80 @@
+// Text to token ids, equal in ids and offsets to Hugging Face's tokenizers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace fuseline {
+
+// The end of a long text that is dropped.
+enum class TruncationSide : uint8_t { kRight, kLeft };
+
+struct EncodeOptions {
+  // The most tokens to return, special tokens included. A longer input is cut, and a pair loses tokens from
+  // its longer text first. Only the part that is kept is tokenised.
+  size_t max_tokens = std::numeric_limits<size_t>::max();
+  TruncationSide side = TruncationSide::kRight;
+  // Read a cut input to its end, to fill `Encoding::full_length`: for a caller that refuses long inputs.
+  bool count_all = false;
+  bool add_special_tokens = true;
+  // Fill `Encoding::details`.
+  bool details = false;
+};
+
+struct TokenDetail {
+  std::string_view text;  // As the vocabulary spells it ("##ing"). Lives as long as the tokenizer.
+  uint32_t begin = 0;     // Byte offsets in the text that the token came from; both 0 if `special`.
+  uint32_t end = 0;
+  bool special = false;  // Put in by the template, as [CLS] is, rather than read from the text.
+};
+
+struct Encoding {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> type_ids;     // One a token.
+  std::vector<TokenDetail> details;  // One a token, if asked for.
+  bool truncated = false;
+  // The number of tokens before the cut, special tokens included. 0 if cut without `count_all`.
+  size_t full_length = 0;
+};
+
+// Immutable once loaded: copies are cheap and share their tables, and any number of threads may encode.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json and, as AutoTokenizer does, lets tokenizer_config.json override it. `lower_case` is
+  // `do_lower_case` of sentence_bert_config.json. Throws kNotFound, kDataLoss or kUnsupported, naming the
+  // file and the part.
+  static Tokenizer from_folder(const std::filesystem::path& folder, bool lower_case = false);
+
+  // The contents of a tokenizer.json alone. Its padding and truncation settings are never applied.
+  static Tokenizer from_json(std::string_view json);
+
+  // Throw kInvalidArgument if a text is not UTF-8 (with the byte position), or if `max_tokens` is less than
+  // the special tokens need. Time is linear in the text.
+  Encoding encode(std::string_view text, const EncodeOptions& options = {}) const;
+  Encoding encode_pair(std::string_view first, std::string_view second,
+                       const EncodeOptions& options = {}) const;
+
+  // One more than the largest id, added tokens included.
+  int32_t vocabulary_size() const;
+  // How many tokens the template adds to one text, or to a pair.
+  size_t special_token_count(bool pair = false) const;
+
+  // From tokenizer_config.json. The length is absent where the file sets none, or a huge placeholder.
+  std::optional<size_t> model_max_length() const;
+  TruncationSide truncation_side() const;
+
+  struct Parts;
+
+ private:
+  explicit Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace fuseline
