@@ -1,0 +1,20 @@
+// `fuseline bench`: the cases of bench/peers.py, under the same names and timed the same way.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace fuseline {
+
+struct BenchOptions {
+  std::string device = "auto";
+  std::string precision = "auto";
+  std::string only;            // A regular expression, searched for in each case's name.
+  std::filesystem::path json;  // Also write the figures here, for bench/compare.py.
+};
+
+// Each prints a line a case to standard output.
+void bench_models(const BenchOptions& options);
+void bench_kernels(const BenchOptions& options);
+
+}  // namespace fuseline

@@ -1,0 +1,138 @@
+#include "kernels/batch_shape.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "base/status.h"
+
+namespace fuseline {
+
+BatchRules::BatchRules(const Pass& pass, const Capacity& capacity) : capacity_(capacity) {
+  if (capacity.tokens < 1 || capacity.sequences < 1) {
+    fail(Code::kInvalidArgument, "a batch must have room for a token and a sequence, not for {} and {}",
+         capacity.tokens, capacity.sequences);
+  }
+  for (const Step& step : pass.steps()) {
+    if (const auto* input = std::get_if<Input>(&step.op)) inputs_.push_back(*input);
+    if (const auto* resize = std::get_if<Resize>(&step.op)) resize_ = *resize;
+    if (const auto* embed = std::get_if<Embed>(&step.op)) {
+      tables_ = {embed->words.rows, embed->positions.rows, std::max<int64_t>(embed->types.rows, 1)};
+    }
+  }
+}
+
+void BatchRules::check_ids(const Sequence& sequence, size_t index) const {
+  if (!tables_) return;
+  const auto length = static_cast<size_t>(sequence.length);
+  if (sequence.ids.size() != length || (!sequence.type_ids.empty() && sequence.type_ids.size() != length)) {
+    fail(Code::kInvalidArgument, "sequence {} has {} rows, but {} ids and {} type ids", index, length,
+         sequence.ids.size(), sequence.type_ids.size());
+  }
+  if (sequence.length > tables_->positions) {
+    fail(Code::kInvalidArgument, "sequence {} has {} tokens, but the model has {} positions", index, length,
+         tables_->positions);
+  }
+  const auto require_below = [&](std::span<const int32_t> ids, int64_t limit, std::string_view what) {
+    for (const int32_t id : ids) {
+      if (id < 0 || id >= limit) {
+        fail(Code::kInvalidArgument, "sequence {} has {} {}, outside 0 to {}", index, what, id, limit - 1);
+      }
+    }
+  };
+  require_below(sequence.ids, tables_->words, "token id");
+  require_below(sequence.type_ids, tables_->types, "type id");
+}
+
+BatchShape BatchRules::check(const Batch& batch) const {
+  BatchShape shape;
+  int64_t tokens = 0;
+  for (size_t i = 0; i < batch.sequences.size(); ++i) {
+    const Sequence& sequence = batch.sequences[i];
+    if (sequence.length < 1) fail(Code::kInvalidArgument, "sequence {} is empty", i);
+    check_ids(sequence, i);
+    if (resize_) {
+      const ImageView& image = sequence.image;
+      if (image.pixels == nullptr || image.width < 1 || image.height < 1) {
+        fail(Code::kInvalidArgument, "sequence {} has no image", i);
+      }
+      if (sequence.length != resize_->rows_an_image()) {
+        fail(Code::kInvalidArgument, "sequence {} has {} rows, but an image makes {}", i, sequence.length,
+             resize_->rows_an_image());
+      }
+      shape.image_bytes += image.bytes();
+    }
+    tokens += sequence.length;
+    shape.longest = std::max(shape.longest, sequence.length);
+    shape.squared_lengths += int64_t{sequence.length} * sequence.length;
+  }
+  if (batch.sequences.empty() || std::ssize(batch.sequences) > capacity_.sequences ||
+      tokens > capacity_.tokens || shape.image_bytes > capacity_.image_bytes) {
+    fail(Code::kInvalidArgument,
+         "a batch has {} sequences, {} tokens and {} image bytes, but may have 1 to {}, {} and {}",
+         batch.sequences.size(), tokens, shape.image_bytes, capacity_.sequences, capacity_.tokens,
+         capacity_.image_bytes);
+  }
+  shape.tokens = static_cast<int>(tokens);
+  shape.sequences = static_cast<int>(batch.sequences.size());
+
+  if (batch.inputs.size() != inputs_.size()) {
+    fail(Code::kInvalidArgument, "the pass takes {} input matrices, not {}", inputs_.size(),
+         batch.inputs.size());
+  }
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const int64_t size = int64_t{shape.rows(inputs_[i].rows)} * inputs_[i].columns;
+    if (std::ssize(batch.inputs[i]) != size) {
+      fail(Code::kInvalidArgument, "input matrix {} has {} numbers, not {}", i, batch.inputs[i].size(), size);
+    }
+  }
+  return shape;
+}
+
+WorkModel::WorkModel(const Step& step, DType precision) {
+  const auto element = static_cast<double>(size_of(precision));
+  const double columns = step.out.columns;
+  Work& row = a_row(step.out.rows);
+  row.bytes += element * columns;
+  for (const Value& value : step.reads()) a_row(value.rows).bytes += element * value.columns;
+
+  constexpr double kNormFlops = 8;  // An element: two sums, a square, the shift, the scale, gain and bias.
+  if (const auto* linear = std::get_if<Linear>(&step.op)) {
+    row.flops += 2 * columns * linear->in.columns;
+    weight_bytes_ = element * columns * linear->in.columns;
+  } else if (const auto* attention = std::get_if<Attention>(&step.op)) {
+    (attention->q.rows == Rows::kTokens ? flops_a_token_pair_ : a_token_.flops) = 4 * columns;
+  } else if (std::holds_alternative<Embed>(step.op)) {
+    row.bytes += 2 * element * columns;
+    row.flops += (2 + kNormFlops) * columns;
+  } else if (std::holds_alternative<Norm>(step.op)) {
+    row.flops += kNormFlops * columns;
+  } else if (const auto* pool = std::get_if<Pool>(&step.op)) {
+    Work& read = a_row(pool->in.rows);
+    if (pool->in.rows == Rows::kTokens && (pool->pooling == Pooling::kFirst || pool->pooling == Pooling::kLast)) {
+      row.bytes += std::exchange(read.bytes, 0);
+    } else {
+      read.flops += columns;
+    }
+  } else if (std::holds_alternative<Resize>(step.op)) {
+    row.flops += 2 * columns;
+    reads_images_ = true;
+  }
+}
+
+Work WorkModel::operator()(const BatchShape& shape) const {
+  return {.flops = a_token_.flops * shape.tokens + a_sequence_.flops * shape.sequences +
+                   flops_a_token_pair_ * static_cast<double>(shape.squared_lengths),
+          .bytes = a_token_.bytes * shape.tokens + a_sequence_.bytes * shape.sequences + weight_bytes_ +
+                   (reads_images_ ? static_cast<double>(shape.image_bytes) : 0)};
+}
+
+void require_precision(const DeviceInfo& device, DType precision) {
+  if (std::ranges::find(device.precisions, precision) != device.precisions.end()) return;
+  std::string choices;
+  for (const DType type : device.precisions) choices += text("{}{}", choices.empty() ? "" : " or ", dtype_name(type));
+  fail(Code::kUnsupported, "{} does not compute in {}; use --precision {}", device.id, dtype_name(precision),
+       choices);
+}
+
+}  // namespace fuseline

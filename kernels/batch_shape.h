@@ -1,0 +1,69 @@
+// What every back end needs to know of a batch: that it is valid, its sizes, and the work it makes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "kernels/include/backend.h"
+
+namespace fuseline {
+
+struct BatchShape {
+  int tokens = 0;
+  int sequences = 0;
+  int longest = 0;
+  int64_t squared_lengths = 0;  // Their sum.
+  int64_t image_bytes = 0;
+
+  int rows(Rows kind) const { return kind == Rows::kTokens ? tokens : sequences; }
+};
+
+// What a pass asks of its batches. It keeps no weights.
+class BatchRules {
+ public:
+  BatchRules(const Pass& pass, const Capacity& capacity);
+
+  // Throws kInvalidArgument for a batch that a kernel could not safely run.
+  BatchShape check(const Batch& batch) const;
+
+  const Capacity& capacity() const { return capacity_; }
+  int most_rows(Rows kind) const { return kind == Rows::kTokens ? capacity_.tokens : capacity_.sequences; }
+  bool takes_ids() const { return tables_.has_value(); }
+  const std::optional<Resize>& resize() const { return resize_; }
+
+ private:
+  struct Tables {
+    int64_t words, positions, types;
+  };
+
+  void check_ids(const Sequence& sequence, size_t index) const;
+
+  Capacity capacity_;
+  std::optional<Tables> tables_;
+  std::optional<Resize> resize_;
+  std::vector<Input> inputs_;
+};
+
+// A step's work as a function of the batch. It keeps no weights.
+class WorkModel {
+ public:
+  WorkModel() = default;
+  WorkModel(const Step& step, DType precision);
+
+  Work operator()(const BatchShape& shape) const;
+
+ private:
+  Work& a_row(Rows kind) { return kind == Rows::kTokens ? a_token_ : a_sequence_; }
+
+  Work a_token_;
+  Work a_sequence_;
+  double weight_bytes_ = 0;
+  double flops_a_token_pair_ = 0;
+  bool reads_images_ = false;
+};
+
+// Throws kUnsupported, with the choices, unless the device computes in `precision`.
+void require_precision(const DeviceInfo& device, DType precision);
+
+}  // namespace fuseline

@@ -1,0 +1,55 @@
+// What goes into one run of a pass, and what comes out.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "kernels/include/resize.h"
+
+namespace fuseline {
+
+struct Sequence {
+  int length = 0;                     // Its rows; at least 1. `Resize::rows_an_image` for an image.
+  std::span<const int32_t> ids;       // `length` of them, for a pass with `Embed`.
+  std::span<const int32_t> type_ids;  // As many, or empty for all 0.
+  ImageView image;                    // For a pass with `Resize`.
+  bool normalize = false;             // See `Pool::normalize`.
+};
+
+// A view: what it points to need only last until `Backend::submit` returns.
+struct Batch {
+  std::span<const Sequence> sequences;
+  std::span<const std::span<const float>> inputs;  // A dense matrix for each `Input`, in the pass's order.
+  // Time each kernel. On a GPU the batch then runs slower, with events between its kernels.
+  bool timed = false;
+};
+
+// The largest batch that a program takes.
+struct Capacity {
+  int tokens = 0;
+  int sequences = 0;
+  int64_t image_bytes = 0;  // The sum of `ImageView::bytes`.
+};
+
+// The arithmetic, and the least memory traffic, that a step needs for a batch's live rows.
+struct Work {
+  double flops = 0;
+  double bytes = 0;
+};
+
+struct KernelTime {
+  std::string_view name;  // `Step::name`; static.
+  double seconds = 0;
+  Work work;
+};
+
+struct BatchResult {
+  // A dense matrix for each `Pass::output`. Valid until the next call of `submit`, `wait` or `prepare`.
+  std::vector<std::span<const float>> outputs;
+  double device_seconds = 0;
+  std::vector<KernelTime> kernels;  // One a launch, if the batch was timed.
+};
+
+}  // namespace fuseline

@@ -1,0 +1,65 @@
+// A model's computation, recorded once as a flat list of ops for any back end to prepare.
+#pragma once
+
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "kernels/include/attention.h"
+#include "kernels/include/embed.h"
+#include "kernels/include/linear.h"
+#include "kernels/include/norm.h"
+#include "kernels/include/pool.h"
+#include "kernels/include/resize.h"
+#include "kernels/include/value.h"
+
+namespace fuseline {
+
+// A matrix that the caller brings in `Batch::inputs`.
+struct Input {
+  int columns = 0;
+  Rows rows = Rows::kTokens;
+};
+
+using Op = std::variant<Input, Embed, Resize, Linear, Norm, Attention, Pool>;
+
+struct Step {
+  Op op;
+  Value out;              // `out.id` is the step's index.
+  std::string_view name;  // Labels its timings. Static, and shared by the same step of every layer.
+
+  // The values that it reads.
+  std::vector<Value> reads() const;
+};
+
+// Each call checks its shapes, throwing kInvalidArgument, and appends a step. Copies share the weights.
+class Pass {
+ public:
+  Value input(Input op);
+  Value embed(Embed op);
+  Value resize(Resize op);
+  Value linear(Linear op);
+  Value feed_forward(FeedForward op);  // Two `Linear` steps.
+  Value norm(Norm op);
+  Value attention(Attention op);
+  Value pool(Pool op);
+
+  // Appends a value to `BatchResult::outputs`.
+  void output(Value value);
+
+  const std::vector<Step>& steps() const { return steps_; }
+  const std::vector<Value>& outputs() const { return outputs_; }
+
+  // For each value, the last step that reads it: its own if none does, and steps().size() for an output or an
+  // `Input`, which must outlast the pass.
+  std::vector<int> last_uses() const;
+
+ private:
+  Value add(Op op, std::string_view name, int columns, Rows rows);
+  void require_known(std::string_view op, Value value) const;
+
+  std::vector<Step> steps_;
+  std::vector<Value> outputs_;
+};
+
+}  // namespace fuseline

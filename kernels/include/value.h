@@ -1,0 +1,43 @@
+// The matrices that ops pass to each other, and the parameters that several ops share.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/tensor.h"
+
+namespace fuseline {
+
+// What a value has one row for. Tokens are packed: sequence after sequence, with no padding.
+enum class Rows : uint8_t { kTokens, kSequences };
+
+// A handle to an op's result, or to a range of its columns. It means something only in its own pass.
+struct Value {
+  int id = -1;  // The index of the step that makes it.
+  int first_column = 0;
+  int columns = 0;
+  Rows rows = Rows::kTokens;
+
+  explicit operator bool() const { return id >= 0; }
+
+  Value slice(int first, int count) const { return {id, first_column + first, count, rows}; }
+
+  // Equal column ranges, left to right.
+  template <int kParts>
+  std::array<Value, kParts> split() const {
+    std::array<Value, kParts> parts;
+    for (int i = 0; i < kParts; ++i) parts[i] = slice(i * (columns / kParts), columns / kParts);
+    return parts;
+  }
+};
+
+// LayerNorm over a row: (x - mean) / sqrt(variance + epsilon) * gain + bias, with the biased variance.
+struct NormWeights {
+  Tensor gain;  // [1, columns]
+  Tensor bias;  // [1, columns]
+  float epsilon = 1e-5F;
+
+  explicit operator bool() const { return static_cast<bool>(gain); }
+};
+
+}  // namespace fuseline
