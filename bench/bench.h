@@ -11,6 +11,7 @@ struct BenchOptions {
   std::string precision = "auto";
   std::string only;            // A regular expression, searched for in each case's name.
   std::filesystem::path json;  // Also write the figures here, for bench/compare.py.
+  bool kernels = false;        // Under each model case, print its time, TFLOP/s and GB/s by kernel.
 };
 
 // Each prints a line a case to standard output.

@@ -1,0 +1,115 @@
+// What a call brings to the engine and what it gets back, in no protocol's terms.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/status.h"
+#include "engine/info.h"
+#include "preprocess/tokenizer.h"
+#include "scheduler/job.h"
+
+namespace fuseline {
+
+struct TextInput {
+  std::string_view text;  // The engine checks that it is UTF-8.
+};
+
+struct PairInput {
+  std::string_view first;
+  std::string_view second;
+};
+
+// Taken as they are: no prompt and no special token is added.
+struct TokenInput {
+  std::span<const int32_t> ids;
+  std::span<const int32_t> type_ids;  // As many, or empty for all 0.
+};
+
+struct ImageInput {
+  std::string_view bytes;  // A JPEG, PNG or WebP file.
+};
+
+// The first alternative stands for an input that the caller left unset, which is refused with its index.
+using CallInput = std::variant<std::monostate, TextInput, PairInput, TokenInput, ImageInput>;
+
+// Every view must stay valid until the call's callback starts.
+struct Request {
+  std::string_view model;  // A name or a hub id. May be empty where one model fits the task.
+  std::vector<CallInput> inputs;
+  CallerId caller = 0;
+  TimePoint deadline = kNoDeadline;
+  bool truncate = true;                // Otherwise an input past the model's limit fails the call.
+  std::optional<TruncationSide> side;  // Absent: as the model's tokenizer says.
+  // One of `ModelInfo::prompts`, put before each text. Absent: the model's default prompt, if it has one.
+  // Empty: no prompt.
+  std::optional<std::string_view> prompt_name;
+};
+
+struct EmbedOptions {
+  std::optional<bool> normalize;  // Absent: `ModelInfo::normalizes`.
+};
+
+struct ClassifyOptions {
+  int top_k = 0;            // How many classes to return for each input; 0 for all.
+  bool raw_scores = false;  // Logits, rather than their softmax or sigmoid.
+};
+
+struct TokenizeOptions {
+  bool add_special_tokens = true;
+};
+
+// A call's parts can overlap, so the three need not add up to the total.
+struct Timings {
+  Duration preprocess{};  // From admission until its last input was tokenised or decoded.
+  Duration queue{};       // From its first input being ready until a device took one.
+  Duration compute{};     // From then until its last batch ended.
+  Duration total{};
+};
+
+struct InputSummary {
+  int tokens = 0;  // What ran: with the prompt and special tokens, or an image's patches and class token.
+  bool truncated = false;
+};
+
+// Unless `status` is ok, only `model` and `timings` are set.
+struct Reply {
+  Status status;
+  const ModelInfo* model = nullptr;  // Null if the call named none that is loaded. Lives as long as the engine.
+  std::vector<InputSummary> inputs;
+  Timings timings;
+};
+
+struct EmbedReply : Reply {
+  int width = 0;
+  std::vector<float> vectors;  // [inputs, width], all finite.
+};
+
+struct Prediction {
+  int index = 0;  // Into `ModelInfo::labels`.
+  float score = 0;
+};
+
+struct ClassifyReply : Reply {
+  int classes = 0;                      // For each input: `top_k`, or the number of labels if that is less.
+  std::vector<Prediction> predictions;  // [inputs, classes]; the best first, and the lower index among equals.
+};
+
+struct TokenizeReply : Reply {
+  // One an input, with details. Offsets are bytes of the caller's own text; a prompt's tokens have 0 for both.
+  // With `Request::truncate` these are the tokens that the model would see, and without it all of them.
+  std::vector<Encoding> encodings;
+};
+
+// Runs exactly once, for refusals too, on any thread, and possibly before the call returns. It must not throw
+// or block: the thread is usually the one that feeds a device.
+template <typename ReplyType>
+using Callback = std::function<void(ReplyType&&)>;
+
+}  // namespace fuseline

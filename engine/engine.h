@@ -1,0 +1,79 @@
+// Loaded models on running devices: everything between a protocol's adapter and the kernels.
+//
+//   Engine engine({.device = "auto"});
+//   engine.load({.name = "minilm", .folder = folder});
+//   engine.start();
+//   engine.embed({.inputs = {TextInput{"blue door"}}}, {}, [](EmbedReply&& reply) { ... });
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/call.h"
+#include "engine/info.h"
+#include "engine/options.h"
+
+namespace fuseline {
+
+// Lets any thread cancel a call. It may outlive the call, and does not keep it alive.
+class CallHandle {
+ public:
+  CallHandle() = default;
+  CallHandle(Scheduler* scheduler, std::weak_ptr<Job> job) : scheduler_(scheduler), job_(std::move(job)) {}
+
+  // The call ends with kCancelled as soon as no device holds its inputs, possibly inside this function. Does
+  // nothing if it has ended.
+  void cancel() const;
+
+ private:
+  Scheduler* scheduler_ = nullptr;
+  std::weak_ptr<Job> job_;
+};
+
+// Construct, `load` and `start` on one thread. From then on everything is thread-safe.
+class Engine {
+ public:
+  // Chooses and opens the devices, so a bad `--device` fails before any download. Throws as `choose_devices`.
+  explicit Engine(EngineOptions options = {});
+  // Fails the calls that still wait with kUnavailable, and returns when every callback has run.
+  ~Engine();
+
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  // Throws what `load` would for options that no model could run with on these devices.
+  void check(const ModelOptions& options) const;
+
+  // Reads the folder, packs the weights on every device and runs a first batch. Throws, naming the model and
+  // the file or value at fault; the engine stays usable.
+  const ModelInfo& load(const ModelSource& source, const ModelOptions& options = {});
+
+  // Starts the executors. Calls are refused with kUnavailable until then.
+  void start();
+
+  // None of these blocks or throws.
+  CallHandle embed(Request request, const EmbedOptions& options, Callback<EmbedReply> done);
+  CallHandle classify(Request request, const ClassifyOptions& options, Callback<ClassifyReply> done);
+  CallHandle tokenize(Request request, const TokenizeOptions& options, Callback<TokenizeReply> done);
+
+  // Refuses new calls with kUnavailable. Accepted ones run to their end.
+  void close();
+  // Fails every accepted call, as `CallHandle::cancel` does but with `reason`.
+  void cancel_all(const Status& reason);
+  // `close`, then waits until every callback has run. Not from a callback.
+  void drain();
+
+  std::vector<const ModelInfo*> models() const;  // In the order of loading.
+  ModelLoad queued(const ModelInfo& model) const;
+  std::vector<DeviceStats> devices() const;
+  // Why these devices were taken, for the log.
+  const std::string& device_reason() const;
+
+ private:
+  class Core;
+  std::unique_ptr<Core> core_;
+};
+
+}  // namespace fuseline

@@ -1,0 +1,71 @@
+// What the engine says of its models and devices, as plain structs.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/status.h"
+#include "kernels/include/batch.h"
+
+namespace fuseline {
+
+enum class Task : uint8_t { kEmbed, kClassify };
+enum class Modality : uint8_t { kText, kImage };
+
+struct ModelInfo {
+  int index = 0;  // Its place in `Engine::models`.
+  std::string name;
+  std::string id;            // Its hub id; empty for a folder.
+  std::string commit;        // Empty for a folder.
+  std::string architecture;  // `model_type` of config.json: "bert" or "vit".
+  Task task = Task::kEmbed;
+  Modality modality = Modality::kText;
+  DType precision = DType::kF32;
+  int width = 0;             // Of a vector, or the number of labels.
+  int max_input_tokens = 0;  // Special tokens included. For an image model, what every image makes.
+  int max_batch_tokens = 0;
+
+  std::string pooling;  // An embedder's, as sentence-transformers names it: "mean", "cls", "lasttoken"...
+  bool normalizes = false;
+  std::map<std::string, std::string, std::less<>> prompts;  // Name to text.
+  std::string default_prompt_name;                          // Empty if there is none.
+
+  std::vector<std::string> labels;
+  int image_width = 0;  // What images are resized to.
+  int image_height = 0;
+};
+
+// One for each executor; `--device cuda:0,0` has two with the same id.
+struct DeviceStats {
+  std::string id;    // "cpu", "cuda:0"
+  std::string name;  // The hardware.
+  int64_t memory_bytes = 0;
+  double busy_seconds = 0;  // The device time of all batches so far.
+};
+
+struct BatchReport {
+  const ModelInfo* model = nullptr;
+  int device = 0;  // Its place in `Engine::devices`.
+  int sequences = 0;
+  int tokens = 0;
+  double device_seconds = 0;
+  std::span<const KernelTime> kernels;  // One a launch for a sampled batch, and otherwise empty.
+};
+
+// Called on the executors' threads, so at the same time if there are several. Keep it quick.
+class EngineObserver {
+ public:
+  virtual ~EngineObserver() = default;
+
+  // After each batch that served calls, before those calls end.
+  virtual void on_batch(const BatchReport& report) noexcept = 0;
+  // Once, when a device fails. The engine then fails every call with `status`; only a restart cures it.
+  virtual void on_device_failure(const Status& status) noexcept = 0;
+};
+
+}  // namespace fuseline

@@ -1,0 +1,44 @@
+// How an engine and its models are set up. The comments name the flags that messages refer to.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "engine/info.h"
+#include "kernels/include/devices.h"
+#include "preprocess/image.h"
+#include "scheduler/scheduler.h"
+
+namespace fuseline {
+
+struct EngineOptions {
+  std::string device = "auto";  // --device; see `choose_devices`.
+  int threads = 0;              // --threads: for a CPU device, and for preprocessing. 0 for `usable_cpus`.
+  ImageLimits images;
+  EngineObserver* observer = nullptr;  // Optional; must outlive the engine.
+  // Lets a test wrap or replace the back ends.
+  std::function<std::unique_ptr<Backend>(const Device&, const BackendOptions&)> open = open_backend;
+};
+
+// A model on disk, as `parse_model_spec` and `fetch_model` give it.
+struct ModelSource {
+  std::string name;
+  std::filesystem::path folder;
+  std::string id;      // Optional.
+  std::string commit;  // Optional.
+};
+
+struct ModelOptions {
+  std::string precision = "auto";  // --precision
+  // --max-batch-tokens; 0 for what suits the device. An input longer than this runs in a batch of its own.
+  int max_batch_tokens = 0;
+  // --max-input-tokens; 0 for what the model's files say. At most the model's positions. An image model has a
+  // fixed length, and takes no notice of it.
+  int max_input_tokens = 0;
+  QueueLimits queue;
+};
+
+}  // namespace fuseline
