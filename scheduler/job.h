@@ -52,9 +52,10 @@ class Job {
   Job& operator=(const Job&) = delete;
 
   // Runs exactly once for an admitted job, when its permit is gone, none of its items waits and no unfinished
-  // batch holds one: so nothing touches the job's inputs afterwards, even if it was cancelled. `status` is the
-  // first failure, or ok. It runs with no lock held, inside whichever call to the scheduler ended the job, and
-  // sees all that was written before those calls. Keep it short: that is usually an executor's thread.
+  // batch holds one: so nothing touches the job's inputs afterwards, even if it was cancelled. `status` is
+  // the first failure, or ok. It runs with no lock held, inside whichever call to the scheduler ended the
+  // job, and sees all that was written before those calls. Keep it short: that is usually an executor's
+  // thread.
   virtual void on_done(const Status& status) noexcept = 0;
 
  private:
@@ -69,11 +70,11 @@ struct BatchEntry {
 };
 
 // Items of one queue and one key, within the queue's budget. An item larger than the budget comes alone.
-struct Batch {
+struct ItemBatch {
   QueueId queue = 0;
   uint64_t key = 0;
   Amount total;
-  std::vector<BatchEntry> entries;  // Never empty. Jobs are interleaved; one job's items keep their order.
+  std::vector<BatchEntry> entries;  // Never empty. Jobs are interleaved.
   TimePoint pulled;
   Duration estimate{};  // What fairness assumes that the batch costs, until it is finished.
 };
