@@ -20,18 +20,21 @@ struct ModelSpec {
 };
 
 // MODEL is a hub id, the address of a model's page, or a folder. A folder that exists wins over an id, and
-// may have '@' or '=' in its name. Uses no network. Throws kInvalidArgument or kNotFound.
+// may have '@' or '=' in its name. Any other id without an owner belongs to sentence-transformers. Uses no
+// network. Throws kInvalidArgument or kNotFound.
 ModelSpec parse_model_spec(std::string_view text);
 
 struct ModelFolder {
   std::filesystem::path path;  // Holds config.json and the rest, possibly as symbolic links.
   std::string commit;          // 40 hex digits. Empty if the spec named a folder.
+  std::string warning;         // To be logged, if set: the folder serves, but may lack a file.
 };
 
 struct FetchOptions {
   HubSettings settings = HubSettings::from_environment();
   ProgressCallback on_progress;  // Optional. Runs on the calling thread, and only if something is downloaded.
-  std::stop_token stop;          // Ends a download within a second, with kCancelled; the next call resumes it.
+  std::stop_token stop;  // Ends a download within a second, with kCancelled; the next call resumes it.
+  bool refresh = false;  // Ask the hub where the revision points now, and checksum what is cached.
 };
 
 // Returns a folder spec as it is, and a fully cached model without touching the network. Otherwise downloads

@@ -12,8 +12,9 @@ struct HubSettings {
   std::string endpoint = "https://huggingface.co";  // No trailing slash.
   std::string token;                                // Sent only to the endpoint's own host.
   bool offline = false;
-  std::string ca_file;    // Empty for the system's.
-  std::string ca_folder;  // Empty for the system's.
+  std::string ca_file;                         // Empty for the system's.
+  std::string ca_folder;                       // Empty for the system's.
+  std::string http_proxy;                      // HTTP_PROXY, which libcurl reads only in lower case.
   std::chrono::seconds stall_timeout{30};      // A connection silent for this long has failed.
   std::chrono::milliseconds retry_delay{500};  // Doubles with each try that brings nothing.
 

@@ -1,0 +1,91 @@
+#include "hub/selection.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/status.h"
+
+namespace fuseline::hub {
+namespace {
+
+constexpr std::array kSettings = {
+    "added_tokens.json",        "config.json",           "config_sentence_transformers.json",
+    "preprocessor_config.json", "processor_config.json", "sentence_bert_config.json",
+    "special_tokens_map.json",  "tokenizer.json",        "tokenizer_config.json",
+};
+
+class Selector {
+ public:
+  Selector(std::string_view id, const Listing& listing, const ReadListedFile& read)
+      : id_(id), listing_(listing), read_(read) {}
+
+  Selection select() {
+    std::vector<Module> modules = {{}};
+    if (take("modules.json")) {
+      std::ranges::copy(parse_modules(read_("modules.json"), describe("modules.json")),
+                        std::back_inserter(modules));
+    }
+    bool has_model = false;
+    bool has_preprocessing = false;
+    bool has_module_settings = true;
+    for (const auto& [folder, type] : modules) {
+      for (const char* name : kSettings) take(folder + name);
+      const bool has_config = take(folder + "config.json");
+      has_model |= take_weights(folder) && has_config;
+      has_preprocessing |= take(folder + "tokenizer.json") || take(folder + "vocab.txt") ||
+                           take(folder + "preprocessor_config.json");
+      has_module_settings &= has_config || folder.empty() || type.ends_with("Normalize");
+    }
+    if (!has_model) refuse();
+
+    std::vector<std::string> paths(taken_.begin(), taken_.end());
+    std::ranges::stable_sort(paths, {}, [&](const std::string& path) { return listing_.at(path).size; });
+    return {.paths = paths, .looks_whole = has_preprocessing && has_module_settings};
+  }
+
+ private:
+  bool take(const std::string& path) {
+    if (!listing_.contains(path)) return false;
+    taken_.insert(path);
+    return true;
+  }
+
+  bool take_weights(const std::string& folder) {
+    if (take(folder + "model.safetensors")) return true;
+    const std::string index = folder + "model.safetensors.index.json";
+    if (!take(index)) return false;
+    for (const std::string& shard : parse_shards(read_(index), describe(index))) {
+      if (!take(folder + shard)) {
+        fail(Code::kDataLoss, "{} names the shard {}, which the model does not have", describe(index), shard);
+      }
+    }
+    return true;
+  }
+
+  [[noreturn]] void refuse() const {
+    if (!listing_.contains("config.json")) {
+      fail(Code::kUnsupported, "{} has no config.json; name a model that was saved by transformers", id_);
+    }
+    fail(
+        Code::kUnsupported,
+        "{} has no model.safetensors{}; load it with transformers, call save_pretrained(FOLDER) on the model "
+        "and on its tokenizer or processor, and serve FOLDER",
+        id_, listing_.contains("pytorch_model.bin") ? ", only the pickle pytorch_model.bin" : "");
+  }
+
+  std::string describe(std::string_view path) const { return text("{} of {}", path, id_); }
+
+  std::string_view id_;
+  const Listing& listing_;
+  const ReadListedFile& read_;
+  std::set<std::string> taken_;
+};
+
+}  // namespace
+
+Selection select_files(std::string_view id, const Listing& listing, const ReadListedFile& read) {
+  return Selector(id, listing, read).select();
+}
+
+}  // namespace fuseline::hub
