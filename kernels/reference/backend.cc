@@ -1,0 +1,69 @@
+#include "kernels/reference/backend.h"
+
+#include <vector>
+
+#include "kernels/reference/host_backend.h"
+#include "kernels/reference/ops.h"
+
+namespace fuseline {
+namespace {
+
+class ReferenceProgram final : public HostProgram {
+ public:
+  ReferenceProgram(const Pass& pass, DType precision, const Capacity& capacity, int threads)
+      : HostProgram(pass, capacity), pass_(pass), precision_(precision), threads_(threads) {}
+
+  BatchResult run(const Batch& batch, const BatchShape& shape) override {
+    BatchResult result;
+    reference::Evaluation evaluation(batch, precision_, threads_);
+    const std::vector<int> last_uses = pass_.last_uses();
+    for (const Step& step : pass_.steps()) {
+      Stopwatch stopwatch;
+      evaluation.run(step);
+      if (batch.timed)
+        result.kernels.push_back({step.name, stopwatch.lap(), WorkModel(step, precision_)(shape)});
+      for (const Value& value : step.reads()) {
+        if (last_uses[value.id] == step.out.id) evaluation.forget(value.id);
+      }
+    }
+    outputs_.clear();
+    for (const Value& value : pass_.outputs()) outputs_.push_back(evaluation.read(value));
+    result.outputs.assign(outputs_.begin(), outputs_.end());
+    return result;
+  }
+
+ private:
+  Pass pass_;
+  DType precision_;
+  int threads_;
+  std::vector<std::vector<float>> outputs_;
+};
+
+// It reads weights where they lie and allocates each value as it is made, so it has no arena to count or
+// guard.
+class ReferenceBackend final : public HostBackend {
+ public:
+  explicit ReferenceBackend(int threads)
+      : HostBackend({.id = "reference",
+                     .name = "reference code on the CPU",
+                     .precisions = {DType::kF32, DType::kF16, DType::kBF16},
+                     .batch = {.tokens = 2048, .sequences = 256, .image_bytes = 32 << 20}}),
+        threads_(threads) {}
+
+  int64_t memory_bytes() const override { return 0; }
+
+  std::unique_ptr<Program> prepare(const Pass& pass, DType precision, const Capacity& capacity) override {
+    return std::make_unique<ReferenceProgram>(pass, precision, capacity, threads_);
+  }
+
+ private:
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_reference_backend(const BackendOptions& options) {
+  return std::make_unique<ReferenceBackend>(options.threads);
+}
+
+}  // namespace fuseline

@@ -1,0 +1,263 @@
+#include "kernels/reference/ops.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <functional>
+#include <future>
+#include <numbers>
+
+namespace fuseline::reference {
+namespace {
+
+void parallel_for(int threads, int64_t count, const std::function<void(int64_t)>& body) {
+  std::atomic<int64_t> next = 0;
+  const auto work = [&] {
+    for (int64_t i = next++; i < count; i = next++) body(i);
+  };
+  std::vector<std::future<void>> others;
+  for (int i = 1; i < std::min<int64_t>(threads, count); ++i)
+    others.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& other : others) other.get();
+}
+
+// Several running sums, so that each addition need not wait for the last.
+double dot(const float* a, const float* b, int64_t count) {
+  std::array<double, 8> sums{};
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+#pragma GCC unroll 8
+    for (int j = 0; j < 8; ++j) sums[j] += static_cast<double>(a[i + j]) * b[i + j];
+  }
+  double sum = 0;
+  for (; i < count; ++i) sum += static_cast<double>(a[i]) * b[i];
+  for (const double part : sums) sum += part;
+  return sum;
+}
+
+double activate(Activation activation, double x) {
+  switch (activation) {
+    case Activation::kGelu:
+      return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+    case Activation::kGeluTanh:
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case Activation::kRelu:
+      return std::max(x, 0.0);
+    case Activation::kTanh:
+      return std::tanh(x);
+    case Activation::kNone:
+      break;
+  }
+  return x;
+}
+
+}  // namespace
+
+Evaluation::Evaluation(const Batch& batch, DType precision, int threads)
+    : batch_(batch), precision_(precision), threads_(threads), offsets_{0} {
+  for (const Sequence& sequence : batch.sequences) offsets_.push_back(offsets_.back() + sequence.length);
+}
+
+void Evaluation::run(const Step& step) {
+  Matrix out{.columns = step.out.columns};
+  out.values.resize(rows(step.out.rows) * out.columns);
+  std::visit([&](const auto& op) { this->compute(op, out); }, step.op);
+  results_.push_back(std::move(out));
+}
+
+std::vector<float> Evaluation::read(Value value) const {
+  std::vector<float> values;
+  for (int r = 0; r < rows(value.rows); ++r)
+    values.insert(values.end(), row(value, r), row(value, r) + value.columns);
+  return values;
+}
+
+const float* Evaluation::row(Value value, int64_t index) const {
+  const Matrix& matrix = results_[value.id];
+  return &matrix.values[index * matrix.columns + value.first_column];
+}
+
+float Evaluation::round(double value) const {
+  auto result = static_cast<float>(value);
+  if (precision_ == DType::kF32) return result;
+  uint16_t bits = 0;
+  from_floats(precision_, &result, &bits, 1);
+  to_floats(precision_, &bits, &result, 1);
+  return result;
+}
+
+void Evaluation::round(std::vector<float>& values) const {
+  if (precision_ == DType::kF32) return;
+  for (float& value : values) value = round(value);
+}
+
+std::vector<float> Evaluation::rounded(const Tensor& tensor) const {
+  std::vector<float> values = tensor.floats();
+  round(values);
+  return values;
+}
+
+std::vector<float> Evaluation::rounded_row(const Tensor& tensor, int64_t row) const {
+  std::vector<float> values(tensor.columns);
+  tensor.read_row(row, values.data());
+  round(values);
+  return values;
+}
+
+void Evaluation::add(Value residual, Matrix& out) const {
+  parallel_for(threads_, rows(residual.rows), [&](int64_t r) {
+    for (int c = 0; c < out.columns; ++c) out.row(r)[c] = round(out.row(r)[c] + row(residual, r)[c]);
+  });
+}
+
+void Evaluation::normalize(const NormWeights& norm, Matrix& out) const {
+  const std::vector<float> gain = rounded(norm.gain);
+  const std::vector<float> bias = rounded(norm.bias);
+  const auto columns = static_cast<int>(out.columns);
+  parallel_for(threads_, std::ssize(out.values) / columns, [&](int64_t r) {
+    float* x = out.row(r);
+    double mean = 0;
+    for (int c = 0; c < columns; ++c) mean += x[c];
+    mean /= columns;
+    double variance = 0;
+    for (int c = 0; c < columns; ++c) variance += (x[c] - mean) * (x[c] - mean);
+    const double deviation = std::sqrt(variance / columns + norm.epsilon);
+    for (int c = 0; c < columns; ++c) x[c] = round((x[c] - mean) / deviation * gain[c] + bias[c]);
+  });
+}
+
+void Evaluation::compute(const Input& /*op*/, Matrix& out) {
+  std::ranges::copy(batch_.inputs[inputs_taken_++], out.values.begin());
+  round(out.values);
+}
+
+void Evaluation::compute(const Embed& op, Matrix& out) const {
+  parallel_for(threads_, sequences(), [&](int64_t s) {
+    const Sequence& sequence = batch_.sequences[s];
+    for (int t = 0; t < sequence.length; ++t) {
+      float* x = out.row(offsets_[s] + t);
+      const auto add_row = [&](const Tensor& table, int index) {
+        const std::vector<float> term = rounded_row(table, index);
+        for (int c = 0; c < out.columns; ++c) x[c] = round(x[c] + term[c]);
+      };
+      add_row(op.words, sequence.ids[t]);
+      if (op.types) add_row(op.types, sequence.type_ids.empty() ? 0 : sequence.type_ids[t]);
+      add_row(op.positions, t);
+    }
+  });
+  normalize(op.norm, out);
+}
+
+void Evaluation::compute(const Resize& op, Matrix& out) const {
+  const int across = op.width / op.patch;
+  parallel_for(threads_, sequences(), [&](int64_t s) {
+    std::vector<uint8_t> pixels(size_t{3} * op.width * op.height);
+    resize_on_host(batch_.sequences[s].image, op.width, op.height, op.filter, pixels.data());
+    for (int patch = 0; patch < op.rows_an_image() - op.leading_rows; ++patch) {
+      for (int column = 0; column < op.columns(); ++column) {
+        const int channel = column / (op.patch * op.patch);
+        const int64_t y = patch / across * op.patch + column / op.patch % op.patch;
+        const int64_t x = patch % across * op.patch + column % op.patch;
+        const double byte = pixels[3 * (y * op.width + x) + channel];
+        out.row(offsets_[s] + op.leading_rows + patch)[column] =
+            round(byte * op.scale[channel] + op.shift[channel]);
+      }
+    }
+  });
+}
+
+void Evaluation::compute(const Linear& op, Matrix& out) const {
+  int64_t first_column = 0;
+  for (const LinearWeights& part : op.weights) {
+    const std::vector<float> bias = part.bias ? rounded(part.bias) : std::vector<float>(part.matrix.rows);
+    // Threads take whole cache lines of the result.
+    constexpr int64_t kGroup = 16;
+    parallel_for(threads_, (part.matrix.rows + kGroup - 1) / kGroup, [&](int64_t group) {
+      std::vector<std::vector<float>> weights;
+      for (int64_t c = group * kGroup; c < std::min((group + 1) * kGroup, part.matrix.rows); ++c) {
+        weights.push_back(rounded_row(part.matrix, c));
+      }
+      for (int r = 0; r < rows(op.in.rows); ++r) {
+        for (int64_t i = 0, c = group * kGroup; i < std::ssize(weights); ++i, ++c) {
+          const float sum = round(dot(row(op.in, r), weights[i].data(), op.in.columns) + bias[c]);
+          out.row(r)[first_column + c] = round(activate(op.activation, sum));
+        }
+      }
+    });
+    first_column += part.matrix.rows;
+  }
+  if (op.residual) add(op.residual, out);
+  if (op.positions) {
+    const std::vector<float> table = rounded(op.positions);
+    for (size_t i = 0; i < out.values.size(); ++i)
+      out.values[i] = round(out.values[i] + table[i % table.size()]);
+  }
+  if (op.norm) normalize(op.norm, out);
+}
+
+void Evaluation::compute(const Norm& op, Matrix& out) const {
+  out.values = read(op.in);
+  if (op.residual) add(op.residual, out);
+  normalize(op.weights, out);
+}
+
+void Evaluation::compute(const Attention& op, Matrix& out) const {
+  const int size = op.head_size();
+  parallel_for(threads_, int64_t{sequences()} * op.heads, [&](int64_t task) {
+    const auto s = static_cast<int>(task / op.heads);
+    const auto head = static_cast<int>(task % op.heads);
+    const int key_head = head / (op.heads / op.key_heads);
+    const Value q = op.q.slice(head * size, size);
+    const Value k = op.k.slice(key_head * size, size);
+    const Value v = op.v.slice(key_head * size, size);
+    const int length = batch_.sequences[s].length;
+
+    std::vector<double> weights(length);
+    for (int r = first_row(q.rows, s); r < first_row(q.rows, s + 1); ++r) {
+      for (int t = 0; t < length; ++t)
+        weights[t] = round(op.scale * dot(row(q, r), row(k, offsets_[s] + t), size));
+      const double largest = std::ranges::max(weights);
+      double total = 0;
+      for (double& weight : weights) {
+        weight = std::exp(weight - largest);
+        total += weight;
+      }
+      std::vector<double> sums(size);
+      for (int t = 0; t < length; ++t) {
+        const double probability = round(weights[t] / total);
+        const float* value = row(v, offsets_[s] + t);
+        for (int c = 0; c < size; ++c) sums[c] += probability * value[c];
+      }
+      for (int c = 0; c < size; ++c) out.row(r)[head * size + c] = round(sums[c]);
+    }
+  });
+}
+
+void Evaluation::compute(const Pool& op, Matrix& out) const {
+  parallel_for(threads_, sequences(), [&](int64_t s) {
+    const int first = first_row(op.in.rows, static_cast<int>(s));
+    const int length = first_row(op.in.rows, static_cast<int>(s) + 1) - first;
+    float* x = out.row(s);
+    for (int c = 0; c < out.columns; ++c) {
+      double sum = 0;
+      float largest = row(op.in, first)[c];
+      for (int t = 0; t < length; ++t) {
+        sum += row(op.in, first + t)[c];
+        largest = std::max(largest, row(op.in, first + t)[c]);
+      }
+      if (op.pooling == Pooling::kMean) x[c] = round(sum / length);
+      if (op.pooling == Pooling::kFirst) x[c] = row(op.in, first)[c];
+      if (op.pooling == Pooling::kLast) x[c] = row(op.in, first + length - 1)[c];
+      if (op.pooling == Pooling::kMax) x[c] = largest;
+      if (op.pooling == Pooling::kSumOverRootLength) x[c] = round(sum / std::sqrt(length));
+    }
+    if (op.normalize && batch_.sequences[s].normalize) {
+      const double norm = std::max(std::sqrt(dot(x, x, out.columns)), 1e-12);
+      for (int c = 0; c < out.columns; ++c) x[c] = round(x[c] / norm);
+    }
+  });
+}
+
+}  // namespace fuseline::reference
