@@ -1,5 +1,6 @@
 fuseline_test(base
   SOURCES
     dtype_test.cc
+    threads_test.cc
   LIBRARIES fuseline_base
 )

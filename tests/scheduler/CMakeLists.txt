@@ -1,0 +1,7 @@
+fuseline_test(scheduler
+  SOURCES
+    batching_test.cc
+    fairness_test.cc
+    generation_test.cc
+  LIBRARIES fuseline_scheduler
+)
