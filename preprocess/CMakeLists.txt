@@ -1,0 +1,30 @@
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(preprocess_libraries REQUIRED IMPORTED_TARGET libexif libutf8proc libwebp libwebpdemux)
+
+fuseline_library(preprocess
+  codecs/jpeg.cc
+  codecs/orientation.cc
+  codecs/png.cc
+  codecs/webp.cc
+  image.cc
+  text/added_tokens.cc
+  text/normalizer.cc
+  text/pipeline.cc
+  text/pre_tokenizer.cc
+  text/tokenizer_folder.cc
+  text/tokenizer_json.cc
+  text/unicode.cc
+  text/vocabulary.cc
+  text/word_piece.cc
+  tokenizer.cc
+)
+target_link_libraries(fuseline_preprocess
+  PUBLIC fuseline_base
+  PRIVATE JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json PkgConfig::preprocess_libraries
+)
+
+add_executable(tokenizer_bench ${PROJECT_SOURCE_DIR}/bench/tokenizer_bench.cc)
+target_link_libraries(tokenizer_bench PRIVATE fuseline_preprocess)
