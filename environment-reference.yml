@@ -1,0 +1,25 @@
+# The Python libraries that define the right answers, and the test runner. ./dev test installs them in
+# .deps/reference, apart from the build's, so that their protobuf does not hold back its gRPC.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - numpy=2.5.4
+  - pillow=12.3.0
+  - pip=26.2.1
+  - python=3.12
+  - pytorch-cpu=2.13.0
+  - torchvision=0.28.0=cpu*
+  - pip:
+      - grpcio==1.86.1
+      - grpcio-health-checking==1.86.0
+      - grpcio-reflection==1.86.0
+      - grpcio-tools==1.86.0
+      - huggingface-hub==1.33.0
+      - onnxruntime==1.32.0
+      - prometheus-client==0.27.0
+      - pytest==9.2.0
+      - safetensors==0.8.0
+      - sentence-transformers==6.0.1
+      - tokenizers==0.23.3
+      - transformers==5.17.0

@@ -1,0 +1,74 @@
+# Decides whether to build the CUDA back end, and with which toolkit. Sourced by ./dev.
+
+cuda_architecture='' # Empty for a build without CUDA.
+cuda_driver=''       # The driver's version, or empty where there is no GPU to run on.
+gpu_problem=''       # Why a GPU that is present cannot be used.
+
+# The oldest driver that runs programs from a toolkit, by the toolkit's major version.
+oldest_driver_for() { if ((${1%%.*} >= 13)); then echo 580; else echo 525; fi; }
+
+inspect_gpus() {
+  has nvidia-smi || return 0
+  local answer name capability driver
+  if ! answer=$(nvidia-smi --query-gpu=compute_cap,driver_version,name --format=csv,noheader 2>&1); then
+    # Images for GPU hosts carry nvidia-smi on machines without a GPU too.
+    if [[ $answer == *compute_cap* ]]; then
+      gpu_problem="the NVIDIA driver is older than $(oldest_driver_for 12)"
+    elif [[ $answer == *mismatch* ]]; then
+      gpu_problem="the NVIDIA driver does not work (${answer%%$'\n'*})"
+    else
+      say "building without CUDA, as nvidia-smi finds no GPU: ${answer%%$'\n'*}"
+    fi
+    return 0
+  fi
+  while IFS=', ' read -r capability driver name; do
+    [[ $capability == [0-9]* ]] || continue
+    if [[ $capability != 9.0 ]]; then
+      gpu_problem="the $name has compute capability $capability, but the kernels need 9.0 (H100, H200)"
+    elif ! at_least "$driver" "$(oldest_driver_for 12)"; then
+      gpu_problem="the NVIDIA driver is $driver, but CUDA 12 needs $(oldest_driver_for 12) or later"
+    else
+      cuda_architecture=90a cuda_driver=$driver gpu_problem=''
+      return 0
+    fi
+  done <<<"$answer"
+}
+
+# choose_cuda [DEVICE]: DEVICE is what `serve` was asked to run on. It installs nothing, so it fails at once.
+choose_cuda() {
+  local device=${1:-} wish=${FUSELINE_CUDA:-auto}
+  case ${wish,,} in
+    off | 0) return 0 ;;
+    on | 1)
+      inspect_gpus
+      cuda_architecture=90a
+      return 0
+      ;;
+    auto) ;;
+    *) die "expected auto, on or off in FUSELINE_CUDA, but got \"$wish\"" ;;
+  esac
+  [[ ${device,,} != cpu ]] || return 0
+  inspect_gpus
+  [[ -n $gpu_problem ]] || return 0
+  [[ -z $device ]] || die "$gpu_problem; add --device cpu to serve from the CPU"
+  say "building without CUDA: $gpu_problem"
+}
+
+# Prints the first nvcc of the system that is recent enough, and whose programs the driver can run.
+find_system_nvcc() {
+  local nvcc version
+  for nvcc in "${CUDACXX:-}" "${CUDA_HOME:+$CUDA_HOME/bin/nvcc}" "${CUDA_PATH:+$CUDA_PATH/bin/nvcc}" nvcc \
+    "${FUSELINE_SYSTEM_CUDA-/usr/local/cuda}/bin/nvcc"; do
+    nvcc=$(command -v "$nvcc") || continue
+    version=$("$nvcc" --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\),.*/\1/p') || true
+    if [[ -z $version ]] || ! at_least "$version" 12.8; then
+      say "passing over $nvcc: it is CUDA ${version:-of no known version}, and 12.8 or later is needed"
+    elif [[ -n $cuda_driver ]] && ! at_least "$cuda_driver" "$(oldest_driver_for "$version")"; then
+      say "passing over $nvcc: driver $cuda_driver cannot run CUDA $version"
+    else
+      echo "$nvcc"
+      return 0
+    fi
+  done
+  return 1
+}
