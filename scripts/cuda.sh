@@ -58,7 +58,7 @@ choose_cuda() {
 find_system_nvcc() {
   local nvcc version
   for nvcc in "${CUDACXX:-}" "${CUDA_HOME:+$CUDA_HOME/bin/nvcc}" "${CUDA_PATH:+$CUDA_PATH/bin/nvcc}" nvcc \
-    "${FUSELINE_SYSTEM_CUDA-/usr/local/cuda}/bin/nvcc"; do
+    /usr/local/cuda/bin/nvcc; do
     nvcc=$(command -v "$nvcc") || continue
     version=$("$nvcc" --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\),.*/\1/p') || true
     if [[ -z $version ]] || ! at_least "$version" 12.8; then

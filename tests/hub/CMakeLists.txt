@@ -1,2 +1,12 @@
-add_executable(hub_fetch hub_fetch.cc)
-target_link_libraries(hub_fetch PRIVATE fuseline_hub)
+fuseline_test(hub
+  SOURCES
+    settings_test.cc
+    spec_test.cc
+  LIBRARIES fuseline_hub
+)
+set_target_properties(hub_test PROPERTIES UNITY_BUILD ON)
+
+if(FUSELINE_DOWNLOADS)
+  add_executable(hub_fetch hub_fetch.cc)
+  target_link_libraries(hub_fetch PRIVATE fuseline_hub)
+endif()

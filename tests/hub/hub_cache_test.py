@@ -1,0 +1,207 @@
+"""Which files are fetched, and how the cache is shared with huggingface_hub."""
+
+import json
+import shutil
+import subprocess
+
+import huggingface_hub.constants
+import huggingface_hub.errors
+import huggingface_hub.utils
+import pytest
+from hub_client import MODEL, NEEDED, UNNEEDED, WEIGHTS, files_in
+from mock_hub import Fault, checksum
+
+
+@pytest.fixture
+def theirs(hub, client, monkeypatch):
+    """Arguments that point huggingface_hub at the same hub and cache."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return {"repo_id": MODEL, "cache_dir": client.cache, "endpoint": hub.url, "token": False}
+
+
+def test_takes_only_what_serving_needs(hub, client):
+    hub.page_size = 3
+    folder = client.fetch().folder()
+    assert folder == client.repo / "snapshots" / hub.commit
+    assert files_in(folder) == NEEDED
+    assert len(hub.downloads()) == len(NEEDED)
+
+
+def test_takes_the_shards_that_the_index_names(hub, client):
+    shards = {"a": "model-1.safetensors", "b": "part #2 é.safetensors", "c": "model-1.safetensors"}
+    files = {
+        "config.json": b"{}",
+        "preprocessor_config.json": b"",
+        "model.safetensors.index.json": json.dumps({"weight_map": shards}).encode(),
+        "model-1.safetensors": b"one",
+        "part #2 é.safetensors": b"two",
+    }
+    hub.publish("acme/sharded", files | {"model.fp16.safetensors": b"unused"})
+    assert files_in(client.fetch("acme/sharded").folder()) == files
+
+
+def test_takes_a_transformer_from_its_module_folder(hub, client):
+    files = {f"0_Transformer/{name}": NEEDED[name] for name in ("config.json", "model.safetensors")}
+    files["modules.json"] = b'[{"path": "./0_Transformer/"}]'
+    hub.publish("acme/old", files)
+    assert files_in(client.fetch("acme/old").folder()) == files
+
+
+@pytest.mark.parametrize(
+    ("files", "code", "words"),
+    [
+        (
+            {"config.json": b"{}", "pytorch_model.bin": b"x"},
+            "unsupported",
+            "only the pickle pytorch_model.bin",
+        ),
+        ({"model.safetensors": b"x"}, "unsupported", "has no config.json"),
+        ({}, "unsupported", "has no config.json"),
+        (NEEDED | {"modules.json": b"[{"}, "data_loss", "modules.json of acme/odd"),
+        ({"model.safetensors.index.json": b'{"weight_map": {"a": "gone"}}'}, "data_loss", "the shard gone"),
+    ],
+)
+def test_refuses_a_model_that_cannot_serve_before_fetching_weights(hub, client, files, code, words):
+    hub.publish("acme/odd", files)
+    assert words in client.fetch("acme/odd").error(code)
+    assert not hub.downloads(".safetensors") and not hub.downloads(".bin")
+
+
+def test_writes_nothing_outside_the_snapshot(hub, client):
+    hub.publish(
+        "acme/odd", NEEDED | {"modules.json": b'[{"path": "../../.."}]', "../../../config.json": b"{}"}
+    )
+    client.fetch("acme/odd").folder()
+    assert not (client.cache / "config.json").exists()
+
+
+def test_a_cached_model_needs_no_network_and_writes_nothing(hub, client):
+    folder = client.fetch().folder()
+    hub.requests.clear()
+    shutil.rmtree(client.cache / ".locks")
+    before = {path: path.lstat().st_mtime_ns for path in client.cache.rglob("*")}
+    for spec in (MODEL, f"{MODEL}@{hub.commit}", f"{hub.url}/{MODEL}"):
+        result = client.fetch(spec)
+        assert (result.folder(), result.warning(), result.progress) == (folder, "", "")
+    assert hub.requests == []
+    assert {path: path.lstat().st_mtime_ns for path in client.cache.rglob("*")} == before
+
+
+def test_offline_never_asks(hub, client):
+    assert "HF_HUB_OFFLINE" in client.fetch(HF_HUB_OFFLINE="1").error("unavailable")
+    assert hub.requests == []
+    folder = client.fetch().folder()
+    assert client.fetch("--refresh", MODEL, HF_HUB_OFFLINE="1").folder() == folder
+
+
+def test_revisions_share_their_blobs(hub, client):
+    client.fetch().folder()
+    changed = NEEDED | {"config.json": b'{"model_type": "bert", "new": 1}'}
+    commit = hub.publish(MODEL, changed, revision="refs/pr/7")
+    hub.requests.clear()
+    assert files_in(client.fetch(f"{MODEL}@refs/pr/7").folder()) == changed
+    assert len(hub.downloads()) == 1
+    assert (client.repo / "refs/refs/pr/7").read_text() == commit
+    assert client.fetch().folder().name == hub.commit
+
+
+def test_a_refresh_follows_the_branch_and_a_failed_one_keeps_the_old_commit(hub, client):
+    client.fetch().folder()
+    commit = hub.publish(MODEL, NEEDED | {"model.safetensors": b"retrained"})
+    hub.faults["model.safetensors"] = [Fault(status=500)] * 5
+    client.fetch("--refresh", MODEL).error("unavailable")
+    assert client.fetch().folder().name == hub.commit
+    assert client.fetch("--refresh", MODEL).folder().name == commit
+    assert client.fetch().folder().name == commit
+
+
+@pytest.mark.parametrize(
+    "damage", ["blob gone", "blob cut", "link gone", "ref empty", "listing cut", "modules"]
+)
+def test_mends_a_damaged_cache(hub, client, damage):
+    folder = client.fetch().folder()
+    weights = folder / "model.safetensors"
+    {
+        "blob gone": weights.resolve().unlink,
+        "blob cut": lambda: weights.write_bytes(WEIGHTS[:100]),
+        "link gone": (folder / "1_Pooling/config.json").unlink,
+        "ref empty": lambda: (client.repo / "refs/main").write_text(""),
+        "listing cut": lambda: (client.repo / f"trees/{hub.commit}.json").write_text("{"),
+        "modules": lambda: (folder / "modules.json").write_bytes(bytes(len(NEEDED["modules.json"]))),
+    }[damage]()
+    assert files_in(client.fetch().folder()) == NEEDED
+    assert len(hub.downloads("model.safetensors")) == (2 if damage.startswith("blob") else 1)
+
+
+def test_a_refresh_finds_damage_that_keeps_the_size(client):
+    (client.fetch().folder() / "model.safetensors").write_bytes(WEIGHTS[::-1])
+    assert files_in(client.fetch("--refresh", MODEL).folder()) == NEEDED
+
+
+def test_huggingface_hub_reads_our_cache(hub, client, theirs):
+    folder = client.fetch().folder()
+    found = huggingface_hub.snapshot_download(**theirs, allow_patterns=list(NEEDED), local_files_only=True)
+    assert found == str(folder)
+    scan = huggingface_hub.scan_cache_dir(client.cache)
+    assert not scan.warnings
+    assert [(repo.repo_id, repo.nb_files, list(repo.refs)) for repo in scan.repos] == [
+        (MODEL, len(NEEDED), ["main"])
+    ]
+    hub.requests.clear()
+    huggingface_hub.snapshot_download(**theirs)
+    assert files_in(folder) == NEEDED | UNNEEDED
+    assert len(hub.downloads()) == len(UNNEEDED)
+    assert not [request for request in hub.requests if "/tree/" in request.path], "our listing was not used"
+
+
+def test_we_read_a_snapshot_of_huggingface_hub(hub, client, theirs):
+    folder = huggingface_hub.snapshot_download(**theirs)
+    hub.requests.clear()
+    assert str(client.fetch().folder()) == folder
+    assert hub.requests == []
+
+
+def test_we_read_files_that_huggingface_hub_took_one_by_one(hub, client, theirs):
+    for name in NEEDED:
+        huggingface_hub.hf_hub_download(**theirs, filename=name)
+    hub.requests.clear()
+    assert client.fetch().warning() == ""
+    assert hub.requests == []
+
+
+TRANSFORMERS_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+
+
+def test_completes_what_transformers_left_out(hub, client, theirs):
+    """transformers never asks for modules.json, and without it a model would pool in another way."""
+    for name in TRANSFORMERS_FILES:
+        huggingface_hub.hf_hub_download(**theirs, filename=name)
+    assert "without modules.json" in client.fetch(HF_HUB_OFFLINE="1").warning()
+    hub.faults["/revision/main"] = [Fault(status=503)]
+    assert "HTTP 503" in client.fetch().warning()
+    assert files_in(client.fetch().folder()) == NEEDED
+    assert len(hub.downloads("model.safetensors")) == 1
+
+
+def test_trusts_a_record_that_a_file_does_not_exist(hub, client, theirs):
+    hub.publish(MODEL, {name: NEEDED[name] for name in TRANSFORMERS_FILES})
+    for name in TRANSFORMERS_FILES:
+        huggingface_hub.hf_hub_download(**theirs, filename=name)
+    with pytest.raises(huggingface_hub.errors.EntryNotFoundError):
+        huggingface_hub.hf_hub_download(**theirs, filename="modules.json")
+    hub.requests.clear()
+    assert client.fetch().warning() == ""
+    assert hub.requests == []
+
+
+def test_waits_for_the_lock_of_huggingface_hub(hub, client):
+    lock = client.cache / ".locks" / client.repo.name / f"{checksum('model.safetensors', WEIGHTS)}.lock"
+    lock.parent.mkdir(parents=True)
+    with huggingface_hub.utils.WeakFileLock(lock):
+        process = client.start()
+        process.stderr.readline()  # The download has begun.
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.5)
+        assert not hub.downloads("model.safetensors")
+    assert files_in(client.finish(process).folder()) == NEEDED
