@@ -1,0 +1,62 @@
+// Hands out attention as (sequence, head, block of queries) tasks.
+#include <algorithm>
+#include <vector>
+
+#include "kernels/cpu/kernel.h"
+
+namespace fuseline::cpu {
+namespace {
+
+class AttentionKernel final : public Kernel {
+ public:
+  AttentionKernel(const Attention& op, Setup& setup) : op_(op) {
+    setup.scratch_floats =
+        std::max(setup.scratch_floats, HeadTask::scratch_floats(setup.capacity.tokens, op.head_size()));
+    blocks_.reserve(setup.capacity.sequences + setup.capacity.tokens / kQueriesATask);
+  }
+
+  void run(const Run& run, View out) override {
+    blocks_.clear();
+    for (int s = 0; s < run.shape.sequences; ++s) {
+      const int end = run.first_row(op_.q.rows, s + 1);
+      for (int first = run.first_row(op_.q.rows, s); first < end; first += kQueriesATask) {
+        blocks_.push_back({s, first, std::min(kQueriesATask, end - first)});
+      }
+    }
+    const int size = op_.head_size();
+    run.team.for_each(std::ssize(blocks_) * op_.heads, [&](int64_t task, int thread) {
+      const Block& block = blocks_[task / op_.heads];
+      const int64_t head = task % op_.heads;
+      const int64_t key_head = head / (op_.heads / op_.key_heads);
+      const int first_key = run.offsets[block.sequence];
+      attend({.q = run.view(op_.q).at(block.first, head * size),
+              .k = run.view(op_.k).at(first_key, key_head * size),
+              .v = run.view(op_.v).at(first_key, key_head * size),
+              .out = out.at(block.first, head * size),
+              .queries = block.queries,
+              .keys = run.offsets[block.sequence + 1] - first_key,
+              .size = size,
+              .scale = op_.scale},
+             run.scratch.row(thread));
+    });
+  }
+
+ private:
+  // Enough to pay for the task's copy of K and V.
+  static constexpr int kQueriesATask = 256;
+
+  struct Block {
+    int sequence, first, queries;
+  };
+
+  Attention op_;
+  std::vector<Block> blocks_;  // Of the current batch.
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_kernel(const Attention& op, Value /*out*/, Setup& setup) {
+  return std::make_unique<AttentionKernel>(op, setup);
+}
+
+}  // namespace fuseline::cpu

@@ -1,0 +1,111 @@
+#include "kernels/cpu/gemm.h"
+
+#include <algorithm>
+#include <array>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <vector>
+
+#include "base/status.h"
+
+namespace fuseline::cpu {
+namespace {
+
+using dnnl::memory;
+constexpr auto kFloat = memory::data_type::f32;
+
+// oneDNN's inner kernels hold 6 rows of the result in registers.
+constexpr std::array kHeights{Gemm::kTallest, 96, 48, 42, 36, 30, 24, 18, 12, 6, 5, 4, 3, 2, 1};
+
+}  // namespace
+
+struct Gemm::State {
+  // A call points these at its operands, so each thread needs its own.
+  struct Operands {
+    memory in, out;
+  };
+  struct Thread {
+    dnnl::stream stream;
+    memory weights, scratch;
+    std::vector<Operands> operands;  // One a height.
+  };
+
+  GemmShape shape;
+  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+  memory::desc plain, packed;
+  dnnl::reorder packer;
+  std::vector<dnnl::matmul> products;  // One a height.
+  std::vector<Thread> threads;
+};
+
+Gemm::Gemm(const GemmShape& shape, int threads) : state_(std::make_unique<State>()) {
+  State& state = *state_;
+  state.shape = shape;
+  state.threads.resize(threads);
+  try {
+    dnnl::primitive_attr options;
+    options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    // Otherwise ONEDNN_DEFAULT_FPMATH_MODE, which some images set, would allow bf16.
+    options.set_fpmath_mode(dnnl::fpmath_mode::strict);
+
+    // The tallest product chooses the weights' layout, and the others take it.
+    state.packed = {{shape.depth, shape.columns}, kFloat, memory::format_tag::any};
+    memory::dim scratch_bytes = 1;
+    for (const int height : kHeights) {
+      const memory::desc in({height, shape.depth}, kFloat, memory::dims{shape.in_stride, 1});
+      const memory::desc out({height, shape.columns}, kFloat, memory::dims{shape.out_stride, 1});
+      const dnnl::matmul::primitive_desc product(state.engine, in, state.packed, out, options);
+      state.packed = product.weights_desc();
+      state.products.emplace_back(product);
+      scratch_bytes = std::max(scratch_bytes, static_cast<memory::dim>(product.scratchpad_desc().get_size()));
+      for (State::Thread& thread : state.threads) {
+        thread.operands.push_back(
+            {{in, state.engine, DNNL_MEMORY_NONE}, {out, state.engine, DNNL_MEMORY_NONE}});
+      }
+    }
+    for (State::Thread& thread : state.threads) {
+      thread.stream = dnnl::stream(state.engine);
+      thread.weights = {state.packed, state.engine, DNNL_MEMORY_NONE};
+      thread.scratch = {{{scratch_bytes}, memory::data_type::u8, memory::format_tag::a}, state.engine};
+    }
+    state.plain = {{shape.depth, shape.columns}, kFloat, memory::format_tag::ba};
+    state.packer = dnnl::reorder::primitive_desc(state.engine, state.plain, state.engine, state.packed);
+  } catch (const dnnl::error& error) {
+    fail(error.status == dnnl_out_of_memory ? Code::kResourceExhausted : Code::kUnsupported,
+         "linear: oneDNN cannot multiply by a {}x{} matrix: {}", shape.columns, shape.depth, error.what());
+  }
+}
+
+Gemm::~Gemm() = default;
+
+size_t Gemm::packed_bytes() const { return (state_->packed.get_size() + 63) / 64 * 64; }
+
+void Gemm::pack(const float* weights, std::byte* packed, int thread) const {
+  memory from(state_->plain, state_->engine, const_cast<float*>(weights));
+  memory to(state_->packed, state_->engine, packed);
+  state_->packer.execute(state_->threads[thread].stream, from, to);
+}
+
+void Gemm::multiply(const float* in, const std::byte* packed, float* out, int rows, int thread) const {
+  const State::Thread& own = state_->threads[thread];
+  own.weights.set_data_handle(const_cast<std::byte*>(packed));
+  for (size_t i = 0; i < kHeights.size(); ++i) {
+    const State::Operands& operands = own.operands[i];
+    for (; rows >= kHeights[i]; rows -= kHeights[i]) {
+      operands.in.set_data_handle(const_cast<float*>(in));
+      operands.out.set_data_handle(out);
+      // The C call takes its arguments without building a hash map first.
+      const std::array<dnnl_exec_arg_t, 4> arguments{{{DNNL_ARG_SRC, operands.in.get()},
+                                                      {DNNL_ARG_WEIGHTS, own.weights.get()},
+                                                      {DNNL_ARG_DST, operands.out.get()},
+                                                      {DNNL_ARG_SCRATCHPAD, own.scratch.get()}}};
+      const dnnl_status_t status = dnnl_primitive_execute(state_->products[i].get(), own.stream.get(),
+                                                          arguments.size(), arguments.data());
+      if (status != dnnl_success)
+        fail(Code::kUnavailable, "oneDNN failed with status {}", static_cast<int>(status));
+      in += kHeights[i] * state_->shape.in_stride;
+      out += kHeights[i] * state_->shape.out_stride;
+    }
+  }
+}
+
+}  // namespace fuseline::cpu

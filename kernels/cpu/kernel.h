@@ -1,0 +1,94 @@
+// A step made ready for the CPU, and what it is given to run a batch.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/batch_shape.h"
+#include "kernels/cpu/buffer.h"
+#include "kernels/cpu/gemm.h"
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/team.h"
+
+namespace fuseline::cpu {
+
+// Only while a pass is being prepared.
+struct Setup {
+  const Pass& pass;
+  const Capacity& capacity;
+  const Team& team;
+  GemmCache gemms;
+  int64_t weight_bytes = 0;
+  int64_t scratch_floats = 0;  // The most that a kernel needs on each thread; whole cache lines.
+
+  int64_t stride(Value value) const { return pass.steps()[value.id].out.columns; }
+
+  // An fp32 copy, counted in `weight_bytes`; empty for an absent tensor. Releases the tensor's pages.
+  Buffer copy(const Tensor& tensor);
+};
+
+struct Run {
+  const Batch& batch;
+  const BatchShape& shape;
+  const Team& team;
+  std::span<const int> offsets;  // Each sequence's first token, then their total.
+  std::span<const View> values;  // Each step's result.
+  View scratch;                  // A row a thread.
+
+  // Empty for an absent value.
+  View view(Value value) const { return value ? values[value.id].at(0, value.first_column) : View{}; }
+  int first_row(Rows kind, int64_t sequence) const {
+    return kind == Rows::kTokens ? offsets[sequence] : static_cast<int>(sequence);
+  }
+
+  // Calls body(row) for each live row, on the team.
+  template <typename Body>
+  void for_each_row(Rows kind, const Body& body) const {
+    constexpr int kRowsATask = 32;
+    const int rows = shape.rows(kind);
+    team.for_each((rows + kRowsATask - 1) / kRowsATask, [&](int64_t task, int /*thread*/) {
+      const int first = static_cast<int>(task) * kRowsATask;
+      for (int row = first; row < std::min(first + kRowsATask, rows); ++row) body(row);
+    });
+  }
+};
+
+// It holds no part of the checkpoint.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  // Writes the live rows of `out`, and nothing else but scratch.
+  virtual void run(const Run& run, View out) = 0;
+};
+
+class RowNorm {
+ public:
+  RowNorm(const NormWeights& weights, Setup& setup)
+      : gain_(setup.copy(weights.gain)),
+        bias_(setup.copy(weights.bias)),
+        columns_(static_cast<int>(weights.gain.columns)),
+        epsilon_(weights.epsilon) {}
+
+  explicit operator bool() const { return gain_.bytes() > 0; }
+  void apply(float* row) const { normalize_row(row, gain_.floats(), bias_.floats(), columns_, epsilon_); }
+
+ private:
+  Buffer gain_;
+  Buffer bias_;
+  int columns_;
+  float epsilon_;
+};
+
+std::unique_ptr<Kernel> make_kernel(const Input& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const Embed& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const Resize& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const Linear& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const Norm& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const Attention& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const Pool& op, Value out, Setup& setup);
+
+}  // namespace fuseline::cpu
