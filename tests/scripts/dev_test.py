@@ -24,7 +24,7 @@ echo "${0##*/} $*" >>"$CALLS"
 MANAGER = 'mkdir -p "$5/conda-meta" && cp -r "$PACKAGES" "$5/bin"'
 SERVER = """
 [[ $2 == --help ]] || echo "grpcurl: ${FUSELINE_GRPCURL:-on PATH}; arguments: $(printf '<%s>' "${@:2}")"
-[[ $2 != --help ]] || printf '  %s\n' '--grpc-port UINT [8001]' '--device TEXT' '--deterministic    Same bits'
+[[ $2 != --help ]] || printf '  %s\n' '--grpc-port UINT [8001]' '--device auto|cpu' '--deterministic    Same bits'
 """
 PACKAGES = {
     "cmake": 'mkdir -p "$5/bin" && : >"$5/build.ninja" && cp "$PACKAGES/fuseline" "$5/bin"',
@@ -107,7 +107,7 @@ def test_serve_installs_and_builds_only_the_server(machine):
 @pytest.mark.parametrize(
     ("args", "adds_default"),
     [
-        (["--grpc-port", "9000"], True),
+        (["--grpc-port", "9000", "--device", "cpu"], True),
         (["--grpc-port=9000", "--deterministic"], True),
         (["--deterministic", "my model"], False),
         (["--grpc-port", "9000", "a/b"], False),
