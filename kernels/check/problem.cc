@@ -1,0 +1,165 @@
+#include "kernels/check/problem.h"
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <numeric>
+
+#include "base/status.h"
+
+namespace fuseline::check {
+namespace {
+
+bool is_outlier(int column) { return column % 149 == 21; }
+
+std::mt19937 seeded_by(std::string_view name) {
+  std::seed_seq seed(name.begin(), name.end());
+  return std::mt19937(seed);
+}
+
+}  // namespace
+
+Draft::Draft(std::string_view name) : random_(seeded_by(name)) {}
+
+std::vector<float> Draft::numbers(int rows, int columns, Spread spread) {
+  std::normal_distribution<float> normal;
+  std::uniform_real_distribution<float> uniform(-1, 1);
+  std::vector<float> values;
+  values.reserve(static_cast<size_t>(rows) * columns);
+  for (int r = 0; r < rows; ++r) {
+    const float mean = spread.row_mean * uniform(random_);
+    for (int c = 0; c < columns; ++c) {
+      values.push_back(mean + normal(random_) * spread.deviation * (is_outlier(c) ? spread.outliers : 1));
+    }
+  }
+  return values;
+}
+
+void Draft::sequences(const std::vector<int>& lengths) {
+  for (const int length : lengths)
+    samples.push_back({.length = length, .normalize = samples.size() % 2 == 0});
+}
+
+Value Draft::input(int columns, Spread spread, Rows rows) {
+  for (Sample& sample : samples) {
+    sample.inputs.push_back(numbers(rows == Rows::kTokens ? sample.length : 1, columns, spread));
+  }
+  return pass.input({columns, rows});
+}
+
+Value Draft::embed(int hidden, int types, DType stored) {
+  constexpr int kWords = 211;
+  int longest = 0;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    Sample& sample = samples[i];
+    longest = std::max(longest, sample.length);
+    for (int t = 0; t < sample.length; ++t) {
+      sample.ids.push_back(below(kWords));
+      if (types > 0 && i % 3 != 0) sample.type_ids.push_back(below(types));
+    }
+  }
+  samples.front().ids.front() = 0;
+  samples.back().ids.back() = kWords - 1;
+  constexpr Spread kTable{.deviation = 0.05F, .row_mean = 0.02F};
+  return pass.embed({.words = tensor(kWords, hidden, kTable, stored),
+                     .positions = tensor(longest, hidden, kTable, stored),
+                     .types = types > 0 ? tensor(types, hidden, kTable, stored) : Tensor{},
+                     .norm = norm(hidden, 1, 1e-12F)});
+}
+
+Value Draft::images(const Resize& op, const std::vector<ImageSize>& sizes) {
+  for (const auto [width, height] : sizes) {
+    Sample sample{.length = op.rows_an_image(), .width = width, .height = height};
+    // Noise on coarse squares: noise alone would shrink to grey, and hard edges make the bicubic filter
+    // overshoot.
+    for (int y = 0; y < height; ++y) {
+      for (int x = 0; x < 3 * width; ++x) {
+        const int square = 7 * (x / 3) / width + 5 * y / height + x % 3 + static_cast<int>(samples.size());
+        sample.pixels.push_back(std::clamp(square % 3 * 128 + below(161) - 80, 0, 255));
+      }
+    }
+    samples.push_back(std::move(sample));
+  }
+  return pass.resize(op);
+}
+
+Tensor Draft::tensor(int rows, int columns, Spread spread, DType stored) {
+  const std::vector<float> values = numbers(rows, columns, spread);
+  // A checkpoint's tensors need not be aligned.
+  auto bytes = std::make_shared<std::vector<char>>(values.size() * size_of(stored) + 1);
+  from_floats(stored, values.data(), bytes->data() + 1, values.size());
+  return {.type = stored, .rows = rows, .columns = columns, .data = bytes->data() + 1, .owner = bytes};
+}
+
+LinearWeights Draft::weights(int outputs, int inputs, float gain, DType stored) {
+  return {tensor(outputs, inputs, {.deviation = gain / std::sqrt(static_cast<float>(inputs))}, stored),
+          tensor(1, outputs, {.deviation = 0.5F}, stored)};
+}
+
+NormWeights Draft::norm(int columns, float outliers, float epsilon) {
+  std::vector<float> gains = numbers(1, columns, {.deviation = 0.25F});
+  for (int c = 0; c < columns; ++c) gains[c] = (1 + gains[c]) * (is_outlier(c) ? outliers : 1);
+  return {Tensor::from(std::move(gains), 1, columns), tensor(1, columns, {.deviation = 0.3F}), epsilon};
+}
+
+void Draft::batches_of_tokens(std::span<const int> counts) {
+  const int shortest = std::ranges::min(samples, {}, &Sample::length).length;
+  for (const int count : counts) {
+    Picks picks;
+    for (int left = count; left > 0;) {
+      if (left < shortest) fail(Code::kInternal, "these samples cannot make a batch of {} tokens", count);
+      const int pick = below(samples.size());
+      if (samples[pick].length > left) continue;
+      picks.push_back(pick);
+      left -= samples[pick].length;
+    }
+    // Otherwise every batch would end in its shortest sequences.
+    std::ranges::shuffle(picks, random_);
+    batches.push_back(std::move(picks));
+  }
+}
+
+void Draft::batches_of_sequences(const std::vector<int>& counts) {
+  for (const int count : counts) {
+    Picks picks(count);
+    for (int& pick : picks) pick = below(samples.size());
+    batches.push_back(std::move(picks));
+  }
+}
+
+void Draft::batch_of_all() {
+  Picks picks(samples.size());
+  std::iota(picks.begin(), picks.end(), 0);
+  batches.push_back(std::move(picks));
+}
+
+void Draft::batch_of_each() {
+  for (int i = 0; i < std::ssize(samples); ++i) batches.push_back({i});
+}
+
+OwnedBatch::OwnedBatch(const Problem& problem, const Picks& picks)
+    : inputs_(problem.samples.front().inputs.size()) {
+  for (const int pick : picks) {
+    const Sample& sample = problem.samples[pick];
+    sequences_.push_back({.length = sample.length,
+                          .ids = sample.ids,
+                          .type_ids = sample.type_ids,
+                          .image = {sample.pixels.data(), sample.width, sample.height},
+                          .normalize = sample.normalize});
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      inputs_[i].insert(inputs_[i].end(), sample.inputs[i].begin(), sample.inputs[i].end());
+    }
+  }
+  input_views_.assign(inputs_.begin(), inputs_.end());
+}
+
+Capacity room_for(const Problem& problem, const Picks& picks) {
+  Capacity room{.sequences = static_cast<int>(picks.size())};
+  for (const int pick : picks) {
+    room.tokens += problem.samples[pick].length;
+    room.image_bytes += std::ssize(problem.samples[pick].pixels);
+  }
+  return room;
+}
+
+}  // namespace fuseline::check

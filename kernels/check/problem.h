@@ -1,0 +1,100 @@
+// A small pass with random weights, a few random sequences for it, and the batches to make of them.
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "kernels/include/batch.h"
+#include "kernels/include/pass.h"
+
+namespace fuseline::check {
+
+// One sequence, with all that a pass may read of it.
+struct Sample {
+  int length = 0;
+  std::vector<int32_t> ids;
+  std::vector<int32_t> type_ids;
+  std::vector<uint8_t> pixels;
+  int width = 0;
+  int height = 0;
+  bool normalize = false;
+  std::vector<std::vector<float>> inputs;  // Its rows of each `Input`.
+};
+
+// Indices of samples, in a batch's order; they may repeat.
+using Picks = std::vector<int>;
+
+// No op lets one sequence affect another. So the reference runs each sample once, and that gives the answer
+// for a batch of any size.
+struct Problem {
+  Pass pass;
+  std::vector<Sample> samples;
+  std::vector<Picks> batches;
+  bool optional = false;  // A back end may refuse the pass as kUnsupported.
+};
+
+// How the numbers of a matrix are drawn.
+struct Spread {
+  float deviation = 1;
+  float row_mean = 0;  // Each row's mean is drawn from -row_mean to row_mean.
+  float outliers = 1;  // Multiplies a few columns, as in trained checkpoints.
+};
+
+struct ImageSize {
+  int width, height;
+};
+
+// Writes a problem: first its samples, then its steps and its batches. The same name gives the same numbers.
+class Draft : public Problem {
+ public:
+  explicit Draft(std::string_view name);
+
+  // Every other sample asks for `normalize`.
+  void sequences(const std::vector<int>& lengths);
+
+  // Each appends a step, and gives the samples what it reads. `images` also makes the samples.
+  Value input(int columns, Spread spread = {}, Rows rows = Rows::kTokens);
+  Value embed(int hidden, int types, DType stored = DType::kF32);
+  Value images(const Resize& op, const std::vector<ImageSize>& sizes);
+
+  Tensor tensor(int rows, int columns, Spread spread = {}, DType stored = DType::kF32);
+  // With a bias. They multiply the deviation of their input by `gain`.
+  LinearWeights weights(int outputs, int inputs, float gain = 1, DType stored = DType::kF32);
+  NormWeights norm(int columns, float outliers = 1, float epsilon = 1e-5F);
+
+  // Batches of random samples with exactly these many tokens. The shortest sample must divide each count and
+  // each other sample's length.
+  void batches_of_tokens(std::span<const int> counts);
+  void batches_of_sequences(const std::vector<int>& counts);
+  void batch_of_all();
+  void batch_of_each();
+
+ private:
+  std::vector<float> numbers(int rows, int columns, Spread spread);
+  int below(size_t limit) { return static_cast<int>(random_() % limit); }
+
+  std::mt19937 random_;
+};
+
+// A batch, and the copies that it points to.
+class OwnedBatch {
+ public:
+  OwnedBatch(const Problem& problem, const Picks& picks);
+  OwnedBatch(const OwnedBatch&) = delete;
+  OwnedBatch& operator=(const OwnedBatch&) = delete;
+
+  Batch view(bool timed = false) const { return {sequences_, input_views_, timed}; }
+
+ private:
+  std::vector<Sequence> sequences_;
+  std::vector<std::vector<float>> inputs_;
+  std::vector<std::span<const float>> input_views_;
+};
+
+// The least capacity that holds a batch.
+Capacity room_for(const Problem& problem, const Picks& picks);
+
+}  // namespace fuseline::check

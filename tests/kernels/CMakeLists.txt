@@ -1,0 +1,5 @@
+fuseline_test(kernels
+  SOURCES
+    table_test.cc
+  LIBRARIES fuseline_check
+)

@@ -1,0 +1,59 @@
+// What the kernel tests share.
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <string>
+#include <string_view>
+
+#include "base/status.h"
+#include "kernels/check/cases.h"
+#include "kernels/include/devices.h"
+
+namespace fuseline {
+
+inline constexpr Device kCpu{DeviceKind::kCpu};
+inline constexpr Device kCuda{DeviceKind::kCuda};
+inline constexpr Device kReference{DeviceKind::kReference};
+
+class CpuTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      open_backend(kCpu);
+    } catch (const Error& error) {
+      if (error.code() != Code::kUnsupported) throw;
+      GTEST_SKIP() << error.what();
+    }
+  }
+};
+
+// A GPU that is present but unusable fails the test.
+class CudaTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    const DeviceChoice choice = choose_devices("auto");
+    if (choice.devices.front().kind != DeviceKind::kCuda) GTEST_SKIP() << "no GPU: " << choice.reason;
+  }
+};
+
+inline const check::Case& case_named(std::string_view name) {
+  for (const check::Case& each : check::all_cases()) {
+    if (each.name == name) return each;
+  }
+  fail(Code::kNotFound, "there is no case named {}", name);
+}
+
+// Expects `call` to throw an `Error` with this code, whose message holds `part`.
+template <typename Call>
+void expect_error(Code code, const std::string& part, const Call& call) {
+  try {
+    call();
+    ADD_FAILURE() << "nothing was thrown, but this was expected: " << part;
+  } catch (const Error& error) {
+    EXPECT_EQ(code_name(error.code()), code_name(code)) << error.what();
+    EXPECT_THAT(error.what(), testing::HasSubstr(part));
+  }
+}
+
+}  // namespace fuseline

@@ -1,0 +1,83 @@
+// The table of cases on every back end. --gtest_filter='*Cuda*' runs it on a GPU, and '*Cuda*small_*' runs
+// the part of it that suits compute-sanitizer.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "base/cpus.h"
+#include "base/status.h"
+#include "kernels/check/check.h"
+#include "tests/kernels/fixtures.h"
+
+namespace fuseline::check {
+namespace {
+
+void expect_right(Backend& backend, std::span<Answers> cases, const CheckOptions& options) {
+  const Verdict verdict = run_cases(backend, cases, options);
+  if (!verdict.skipped.empty()) GTEST_SKIP() << verdict.skipped;
+  std::cout << text("  {}: {} batches, worst error {:.2f} of the tolerance\n", dtype_name(options.precision),
+                    verdict.batches, verdict.worst);
+  EXPECT_GT(verdict.batches, 0);
+  if (!verdict.failure.empty()) ADD_FAILURE() << verdict.failure;
+}
+
+void expect_right_on(const Device& device, const std::vector<std::string>& names, BackendOptions options) {
+  std::vector<Answers> cases;
+  cases.reserve(names.size());
+  for (const std::string& name : names) cases.emplace_back(case_named(name), usable_cpus());
+  if (device.kind == DeviceKind::kCpu) {
+    expect_right(*open_backend(device, options), cases, {.most_tokens = 2500});
+    return;
+  }
+  for (const DType precision : {DType::kF16, DType::kBF16}) {
+    expect_right(*open_backend(device, options), cases, {.precision = precision});
+  }
+}
+
+std::vector<std::string> case_names() {
+  std::vector<std::string> names;
+  for (const Case& each : all_cases()) names.push_back(each.name);
+  return names;
+}
+
+std::string name_of(const testing::TestParamInfo<std::string>& info) { return info.param; }
+
+class CpuCase : public CpuTest, public testing::WithParamInterface<std::string> {};
+class CudaCase : public CudaTest, public testing::WithParamInterface<std::string> {};
+
+TEST_P(CpuCase, Matches) { expect_right_on(kCpu, {GetParam()}, {.threads = 2, .guarded = true}); }
+TEST_P(CudaCase, Matches) { expect_right_on(kCuda, {GetParam()}, {.guarded = true}); }
+
+INSTANTIATE_TEST_SUITE_P(Table, CpuCase, testing::ValuesIn(case_names()), name_of);
+INSTANTIATE_TEST_SUITE_P(Table, CudaCase, testing::ValuesIn(case_names()), name_of);
+
+// The later programs make the shared arena grow under the earlier ones.
+std::vector<std::string> several_models() {
+  return {"small_bert", "small_vit_first_token", "chain_post_norm_72", "small_bert_first_token", "small_vit"};
+}
+
+TEST_F(CpuTest, ProgramsShareABackEnd) {
+  expect_right_on(kCpu, several_models(), {.threads = 2, .guarded = true});
+}
+TEST_F(CudaTest, ProgramsShareABackEnd) { expect_right_on(kCuda, several_models(), {.guarded = true}); }
+
+// As in serving: values reuse each other's memory, and dead rows hold what the last batch left.
+TEST_F(CpuTest, ValuesShareMemory) { expect_right_on(kCpu, several_models(), {.threads = 2}); }
+TEST_F(CudaTest, ValuesShareMemory) {
+  std::vector<std::string> names = several_models();
+  names.insert(names.end(),
+               {"bert_384", "bert_768_first_token", "vit_197_tokens", "chain_post_norm_unusual_readers"});
+  expect_right_on(kCuda, names, {});
+}
+
+// The thread count decides how weights are cut into panels.
+TEST_F(CpuTest, AnyThreadCount) {
+  for (const int threads : {1, 5}) {
+    expect_right_on(kCpu, {"small_bert", "small_vit", "small_linear_384_to_384_residual_norm"},
+                    {.threads = threads, .guarded = true});
+  }
+}
+
+}  // namespace
+}  // namespace fuseline::check
