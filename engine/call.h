@@ -81,7 +81,8 @@ struct InputSummary {
 // Unless `status` is ok, only `model` and `timings` are set.
 struct Reply {
   Status status;
-  const ModelInfo* model = nullptr;  // Null if the call named none that is loaded. Lives as long as the engine.
+  const ModelInfo* model =
+      nullptr;  // Null if the call named none that is loaded. Lives as long as the engine.
   std::vector<InputSummary> inputs;
   Timings timings;
 };
@@ -97,13 +98,14 @@ struct Prediction {
 };
 
 struct ClassifyReply : Reply {
-  int classes = 0;                      // For each input: `top_k`, or the number of labels if that is less.
-  std::vector<Prediction> predictions;  // [inputs, classes]; the best first, and the lower index among equals.
+  int classes = 0;  // For each input: `top_k`, or the number of labels if that is less.
+  std::vector<Prediction>
+      predictions;  // [inputs, classes]; the best first, and the lower index among equals.
 };
 
 struct TokenizeReply : Reply {
-  // One an input, with details. Offsets are bytes of the caller's own text; a prompt's tokens have 0 for both.
-  // With `Request::truncate` these are the tokens that the model would see, and without it all of them.
+  // One an input, with details. Offsets are bytes of the caller's own text; a prompt's tokens have 0 for
+  // both. With `Request::truncate` these are the tokens that the model would see, and without it all of them.
   std::vector<Encoding> encodings;
 };
 

@@ -11,11 +11,9 @@
 #include "base/dtype.h"
 #include "base/status.h"
 #include "kernels/include/batch.h"
+#include "models/task.h"
 
 namespace fuseline {
-
-enum class Task : uint8_t { kEmbed, kClassify };
-enum class Modality : uint8_t { kText, kImage };
 
 struct ModelInfo {
   int index = 0;  // Its place in `Engine::models`.

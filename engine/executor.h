@@ -1,0 +1,70 @@
+// One device, and the thread that feeds it.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <future>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "engine/kernel_sampler.h"
+#include "engine/loaded_model.h"
+
+namespace fuseline {
+
+// Everything that touches the back end runs on the executor's thread, loading too: a CPU's team of OpenMP
+// threads and a GPU's context belong to the thread that first used them.
+class Executor {
+ public:
+  struct Shared {
+    Scheduler& scheduler;
+    const EngineOptions& options;
+    ThreadPool& replies;  // Ends the calls of large batches, while the device runs on.
+    std::function<void(const Status&)> on_fault;  // The device can run nothing more.
+  };
+
+  Executor(ExecutorId id, const Device& device, Shared shared);
+
+  const DeviceInfo& device() const { return backend_->info(); }
+  DeviceStats stats() const;
+
+  // Packs the pass and runs a first batch through it. Only before `start`.
+  std::unique_ptr<Program> prepare(const LoadedModel& model, const Pass& pass);
+
+  // Serves these models' queues until the scheduler is closed and every call has ended.
+  void start(const std::vector<std::unique_ptr<LoadedModel>>& models);
+  // Waits for that.
+  void join() const;
+
+ private:
+  struct Lane {
+    const LoadedModel* model = nullptr;
+    KernelSampler sampler;
+  };
+  struct Flight {
+    ItemBatch batch;
+    bool timed = false;
+  };
+
+  std::future<void> post(std::function<void()> work);
+  void serve();
+  void launch(ItemBatch batch);
+  void land();
+  void deliver(const Flight& flight, const BatchResult& result);
+  void abandon(const ItemBatch& batch);  // Call it inside a catch block.
+
+  const ExecutorId id_;
+  const Shared shared_;
+  std::unique_ptr<Backend> backend_;
+  std::unordered_map<QueueId, Lane> lanes_;
+  std::deque<Flight> flights_;  // The oldest first.
+  std::vector<Sequence> sequences_;
+  std::atomic<double> busy_seconds_ = 0;
+  std::shared_future<void> serving_;
+  ThreadPool thread_;  // Last, so that it is joined first.
+};
+
+}  // namespace fuseline
