@@ -1,0 +1,109 @@
+// Single kernels. A pass holds several copies of its case, each with device memory of its own, so that a
+// large one does not run from the L2 cache. It has no outputs, which would be widened to fp32.
+#include <algorithm>
+#include <array>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "bench/bench.h"
+#include "bench/normals.h"
+#include "bench/suite.h"
+
+namespace fuseline {
+namespace {
+
+struct LinearSize {
+  int rows, outputs, inputs;
+};
+
+struct AttentionSize {
+  int sequences, heads, length, head_size;
+};
+
+constexpr int kLinearSets = 8;
+constexpr std::array<LinearSize, 6> kLinearSizes = {{
+    {128, 3072, 768},
+    {32768, 2304, 768},
+    {32768, 768, 768},
+    {32768, 3072, 768},
+    {32768, 768, 3072},
+    {32768, 1536, 384},
+}};
+
+constexpr int kAttentionSets = 4;
+constexpr std::array<AttentionSize, 5> kAttentionSizes = {{
+    {256, 12, 128, 64},
+    {128, 12, 197, 64},
+    {64, 12, 512, 64},
+    {256, 12, 128, 32},
+    {32, 32, 1024, 32},
+}};
+
+// `count` matrices of `size` values, as windows on `storage` that start at different places.
+std::vector<std::span<const float>> random_inputs(Normals& normals, int count, int64_t size,
+                                                  std::vector<float>& storage) {
+  constexpr int64_t kStep = 4099;
+  storage = normals.values(size + count * kStep);
+  std::vector<std::span<const float>> inputs(count);
+  for (int i = 0; i < count; ++i) inputs[i] = std::span(storage).subspan(i * kStep, size);
+  return inputs;
+}
+
+void measure_linear(BenchSuite& suite, Normals& normals, LinearSize size, Activation activation) {
+  const auto [rows, outputs, inputs] = size;
+  const std::string name =
+      text("{} {}x{}x{}", activation == Activation::kGelu ? "linear-gelu" : "linear", rows, outputs, inputs);
+  if (!suite.selects(name)) return;
+
+  Pass pass;
+  std::array<Value, kLinearSets> sets;
+  for (Value& in : sets) in = pass.input({.columns = inputs});
+  for (const Value& in : sets) {
+    pass.linear({.in = in,
+                 .weights = {{normals.tensor(outputs, inputs), normals.tensor(1, outputs)}},
+                 .activation = activation});
+  }
+  std::vector<float> storage;
+  const auto matrices = random_inputs(normals, kLinearSets, int64_t{rows} * inputs, storage);
+  const std::vector<Sequence> sequences(rows / 128, {.length = 128});
+  suite.measure({.name = name, .work = {.flops = 2.0 * rows * outputs * inputs}, .sets = kLinearSets}, pass,
+                {.sequences = sequences, .inputs = matrices});
+}
+
+void measure_attention(BenchSuite& suite, Normals& normals, AttentionSize size) {
+  const auto [count, heads, length, head_size] = size;
+  const std::string name = text("attention b{} h{} n{} d{}", count, heads, length, head_size);
+  if (!suite.selects(name)) return;
+
+  Pass pass;
+  std::array<std::array<Value, 3>, kAttentionSets> sets;
+  for (auto& set : sets) {
+    for (Value& in : set) in = pass.input({.columns = heads * head_size});
+  }
+  for (const auto& [q, k, v] : sets) pass.attention({.q = q, .k = k, .v = v, .heads = heads});
+
+  const int64_t elements = int64_t{count} * length * heads * head_size;
+  std::vector<float> storage;
+  const auto matrices = random_inputs(normals, 3 * kAttentionSets, elements, storage);
+  const std::vector<Sequence> sequences(count, {.length = length});
+  const Work work = {.flops = 4.0 * static_cast<double>(elements) * length,
+                     .bytes = 8.0 * static_cast<double>(elements)};
+  suite.measure({.name = name, .work = work, .sets = kAttentionSets}, pass,
+                {.sequences = sequences, .inputs = matrices});
+}
+
+}  // namespace
+
+void bench_kernels(const BenchOptions& options) {
+  BenchSuite suite(options);
+  Normals normals;
+  for (const LinearSize& size : kLinearSizes) {
+    measure_linear(suite, normals, size, Activation::kNone);
+    if (size.outputs == 4 * size.inputs) measure_linear(suite, normals, size, Activation::kGelu);
+  }
+  for (const AttentionSize& size : kAttentionSizes) measure_attention(suite, normals, size);
+  suite.finish();
+}
+
+}  // namespace fuseline
