@@ -1,0 +1,25 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+
+# The two parsers run once and are slow to optimise. They are linked last, so that the linker keeps the
+# optimised copy of any template that they share with the rest.
+fuseline_library(cli_parsers
+  command_line.cc
+  config_file.cc
+)
+target_compile_options(fuseline_cli_parsers PRIVATE -O0)
+target_link_libraries(fuseline_cli_parsers PRIVATE fuseline_base CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+add_executable(fuseline
+  download.cc
+  example_call.cc
+  main.cc
+  resolve.cc
+  serve.cc
+  settings.cc
+  stop_signal.cc
+  values.cc
+)
+target_link_libraries(fuseline PRIVATE fuseline_server fuseline_hub fuseline_bench fuseline_cli_parsers)
+set_target_properties(fuseline fuseline_cli_parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(fuseline PRIVATE $<$<CONFIG:Release>:-Og>)

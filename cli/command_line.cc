@@ -1,0 +1,52 @@
+#include "cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+namespace fuseline {
+namespace {
+
+void add_command(CLI::App& app, const CommandSyntax& syntax, CommandLine& line) {
+  CLI::App& command = *app.add_subcommand(syntax.name, syntax.help);
+  command.footer(syntax.footer);
+  if (!syntax.operand.empty()) {
+    command.add_option(syntax.operand, syntax.operand_help)->expected(0, -1)->allow_extra_args()->take_all();
+  }
+  for (const FlagSyntax& flag : syntax.flags) {
+    CLI::Option* option = flag.type.empty() ? command.add_flag("--" + flag.name)
+                                            : command.add_option("--" + flag.name)->type_name(flag.type);
+    option->description(flag.help)->take_last();
+  }
+  command.callback([&command, &syntax, &line] {
+    line.command = syntax.name;
+    if (!syntax.operand.empty()) line.operands = command.get_option(syntax.operand)->results();
+    for (const FlagSyntax& flag : syntax.flags) {
+      const CLI::results_t& values = command.get_option("--" + flag.name)->results();
+      if (!values.empty()) line.flags[flag.name] = values.back();
+    }
+  });
+}
+
+}  // namespace
+
+std::variant<CommandLine, int> parse_command_line(int argc, const char* const* argv,
+                                                  const std::vector<CommandSyntax>& commands,
+                                                  const std::string& version) {
+  CLI::App app("Fuseline serves transformer and vision models over gRPC.", "fuseline");
+  app.set_version_flag("--version", "fuseline " + version);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(38);
+  CommandLine line;
+  for (const CommandSyntax& command : commands) add_command(app, command, line);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageError;
+  }
+  if (!line.command.empty()) return line;
+  std::cerr << app.help();
+  return kUsageError;
+}
+
+}  // namespace fuseline

@@ -1,0 +1,73 @@
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "cli/commands.h"
+#include "cli/resolve.h"
+#include "server/version.h"
+
+namespace fuseline {
+namespace {
+
+std::vector<CommandSyntax> commands() {
+  const std::string model =
+      "[NAME=]MODEL[@REVISION]: a Hugging Face id or a folder. NAME defaults to its last part";
+  const std::string variables = "Each flag can be set by a variable too: --log-level by FUSELINE_LOG_LEVEL.";
+  return {
+      {"serve", "Serve models over gRPC", "MODEL", model, flags_of("serve"), variables},
+      {"download", "Put models in the cache, and print their folders", "MODEL", model, flags_of("download"),
+       variables},
+      {"bench", "Time models or kernels, on random weights", "SUITE", "models or kernels", flags_of("bench"),
+       "Each flag can be set by a variable too: --device by FUSELINE_DEVICE."},
+  };
+}
+
+int bench(const std::vector<std::string>& suites, const Settings& settings) {
+  BenchOptions options = settings.bench;
+  options.device = settings.engine.device;
+  options.precision = settings.model.precision;
+  const std::string suite = suites.size() == 1 ? suites.front() : "";
+  if (suite == "models") {
+    bench_models(options);
+  } else if (suite == "kernels") {
+    bench_kernels(options);
+  } else {
+    fail(Code::kInvalidArgument, "name one suite: fuseline bench models, or fuseline bench kernels");
+  }
+  return 0;
+}
+
+int run(const CommandLine& line) {
+  Settings settings;
+  Status status;
+  try {
+    resolve_settings(line, settings);
+  } catch (...) {
+    status = current_status();
+  }
+  configure_log(settings.log_level, settings.log_format);
+  for (const std::string& warning : settings.warnings) write_log(LogLevel::kWarning, warning);
+  if (!status.ok()) {
+    write_log(LogLevel::kError, status.message);
+    return kUsageError;
+  }
+
+  try {
+    if (line.command == "serve") return serve(settings);
+    if (line.command == "download") return download(settings);
+    return bench(line.operands, settings);
+  } catch (...) {
+    write_log(LogLevel::kError, current_status().message);
+    return 1;
+  }
+}
+
+}  // namespace
+}  // namespace fuseline
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only for want of memory.
+  const auto parsed =
+      fuseline::parse_command_line(argc, argv, fuseline::commands(), std::string(fuseline::version()));
+  const auto* line = std::get_if<fuseline::CommandLine>(&parsed);
+  return line != nullptr ? fuseline::run(*line) : std::get<int>(parsed);
+}

@@ -1,0 +1,118 @@
+#include "cli/resolve.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+#include "cli/config_file.h"
+#include "cli/values.h"
+
+namespace fuseline {
+namespace {
+
+void apply(const Setting& setting, const std::string& origin, const std::string& value, Settings& settings) {
+  try {
+    setting.set(settings, value);
+  } catch (const Error& error) {
+    fail(error.code(), "{} {}, but is \"{}\"", origin, error.what(), value);
+  }
+}
+
+void apply_config(const ConfigFile::Values& values, const std::string& place, bool one_model,
+                  Settings& settings) {
+  const auto allowed = [&](const Setting& s) { return s.taken_by("serve") && (s.per_model || !one_model); };
+  for (const auto& [key, value] : values) {
+    const auto found = std::ranges::find_if(
+        all_settings(), [&](const Setting& setting) { return setting.flag.name == key && allowed(setting); });
+    if (found == all_settings().end()) {
+      std::string known = one_model ? "model" : "models";
+      for (const Setting& setting : all_settings()) known += allowed(setting) ? ", " + setting.flag.name : "";
+      fail(Code::kInvalidArgument, "{}: \"{}\" cannot be set here; the keys are {}", place, key, known);
+    }
+    apply(*found, text("{}: \"{}\"", place, key), value, settings);
+  }
+}
+
+void apply_flag_or_variable(const Setting& setting, const CommandLine& line, Settings& settings) {
+  if (!setting.taken_by(line.command)) return;
+  const std::string& name = setting.flag.name;
+  const std::string variable = variable_name(name);
+  const std::string value = environment(variable);
+  if (const auto flag = line.flags.find(name); flag != line.flags.end()) {
+    apply(setting, "--" + name, flag->second, settings);
+  } else if (name.ends_with("-port") && value.starts_with("tcp://")) {
+    settings.warnings.push_back(
+        text("ignoring {}={}, which Kubernetes sets for a Service of that name", variable, value));
+  } else if (!value.empty()) {
+    apply(setting, variable, value, settings);
+  }
+}
+
+bool same_source(const ModelSpec& a, const ModelSpec& b) {
+  return a.id == b.id && a.revision == b.revision && a.folder == b.folder;
+}
+
+std::vector<std::string> named_models(const CommandLine& line) {
+  if (!line.operands.empty()) return line.operands;
+  std::vector<std::string> models;
+  std::istringstream list(environment("FUSELINE_MODELS"));
+  for (std::string model; std::getline(list, model, ',');) {
+    if (!trimmed(model).empty()) models.emplace_back(trimmed(model));
+  }
+  return models;
+}
+
+void add_models(const CommandLine& line, const ConfigFile& config, const std::string& path,
+                Settings& settings) {
+  std::vector<ServedModel>& models = settings.models;
+  for (const std::string& model : named_models(line))
+    models.push_back({parse_model_spec(model), settings.model});
+  const auto named = std::ssize(models);
+  for (const ConfigFile::Entry& entry : config.models) {
+    Settings own{.model = settings.model};
+    apply_config(entry.values, text("{}, model {}", path, entry.model), /*one_model=*/true, own);
+    ServedModel model{parse_model_spec(entry.model), own.model};
+    // The file may give options to a model that the command line names too.
+    const auto twin = std::find_if(models.begin(), models.begin() + named, [&](const ServedModel& other) {
+      return other.spec.name == model.spec.name && same_source(other.spec, model.spec);
+    });
+    if (twin != models.begin() + named) {
+      *twin = std::move(model);
+    } else {
+      models.push_back(std::move(model));
+    }
+  }
+  if (models.empty()) {
+    fail(Code::kInvalidArgument, "name a model, as in: fuseline {} sentence-transformers/all-MiniLM-L6-v2",
+         line.command);
+  }
+}
+
+}  // namespace
+
+std::string environment(const std::string& name) {
+  const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe): nothing sets a variable.
+  return std::string(trimmed(value != nullptr ? value : ""));
+}
+
+void resolve_settings(const CommandLine& line, Settings& settings) {
+  const auto apply_outer = [&](std::string_view prefix) {
+    for (const Setting& setting : all_settings()) {
+      if (setting.flag.name.starts_with(prefix)) apply_flag_or_variable(setting, line, settings);
+    }
+  };
+  if (line.command == "bench") {
+    apply_outer("");
+    return;
+  }
+
+  apply_outer("log-");  // First as well, for what goes wrong below.
+  const bool flagged = line.flags.contains("config");
+  const std::string path = flagged ? line.flags.at("config") : environment(variable_name("config"));
+  const ConfigFile config = flagged || !path.empty() ? read_config_file(path) : ConfigFile{};
+  apply_config(config.values, path, /*one_model=*/false, settings);
+  apply_outer("");
+  add_models(line, config, path, settings);
+}
+
+}  // namespace fuseline

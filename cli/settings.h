@@ -1,0 +1,58 @@
+// Every setting, defined once for its flag, its environment variable and its key in the config file.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bench/bench.h"
+#include "cli/command_line.h"
+#include "engine/options.h"
+#include "hub/hub.h"
+#include "server/grpc_server.h"
+#include "server/log.h"
+
+namespace fuseline {
+
+struct ServedModel {
+  ModelSpec spec;
+  ModelOptions options;
+};
+
+struct Settings {
+  std::vector<ServedModel> models;
+  ModelOptions model;  // For each model, unless the config file says otherwise.
+  EngineOptions engine;
+  std::string host = "127.0.0.1";
+  int grpc_port = 8001;
+  int metrics_port = 8002;
+  int max_message_bytes = GrpcOptions().max_message_bytes;
+  Duration drain_timeout = std::chrono::seconds(25);  // Within the 30 s that Kubernetes allows by default.
+  LogLevel log_level = LogLevel::kInfo;
+  LogFormat log_format = LogFormat::kText;
+  BenchOptions bench;
+  std::vector<std::string> warnings;  // For the log, once it is set up.
+};
+
+struct Setting {
+  FlagSyntax flag;
+  std::string commands;  // Those that take it, such as "serve bench".
+  // Throws kInvalidArgument, with a message that goes after the value's origin: "must be ...".
+  std::function<void(Settings&, std::string_view)> set;
+  bool per_model = false;  // It sets only `Settings::model`.
+
+  bool taken_by(std::string_view command) const { return commands.find(command) != std::string::npos; }
+};
+
+std::span<const Setting> all_settings();
+
+// "FUSELINE_GRPC_PORT" for "grpc-port".
+std::string variable_name(std::string_view flag);
+
+// The flags of a command, for `parse_command_line`.
+std::vector<FlagSyntax> flags_of(std::string_view command);
+
+}  // namespace fuseline

@@ -1,0 +1,30 @@
+// SIGTERM and SIGINT, as a request to stop.
+#pragma once
+
+#include <stop_token>
+#include <thread>
+
+namespace fuseline {
+
+// Make it before any other thread, so that they all inherit its signal mask. The first signal requests the
+// stop; a second ends the process at once.
+class StopSignal {
+ public:
+  StopSignal();
+  ~StopSignal();
+
+  StopSignal(const StopSignal&) = delete;
+  StopSignal& operator=(const StopSignal&) = delete;
+
+  std::stop_token token() const { return source_.get_token(); }
+  // Stops without a signal. From any thread.
+  void request() { source_.request_stop(); }
+  // Sleeps until a stop is requested.
+  void wait() const;
+
+ private:
+  std::stop_source source_;
+  std::jthread watcher_;
+};
+
+}  // namespace fuseline

@@ -1,0 +1,24 @@
+// The text of a setting to its value. Each throws kInvalidArgument, with a message that begins "must be".
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+
+#include "base/clock.h"
+
+namespace fuseline {
+
+std::string_view trimmed(std::string_view value);
+
+int64_t parse_integer(std::string_view value, int64_t least, int64_t most);
+// At least 1, with an optional unit: "512MiB", "512Mi", "2 GB". k, M and G are powers of 1000.
+int64_t parse_bytes(std::string_view value, int64_t most);
+// "2.5" or "2.5s", from 0 to a day.
+Duration parse_seconds(std::string_view value);
+// The value's place among `choices`, in any case.
+size_t parse_choice(std::string_view value, std::initializer_list<std::string_view> choices);
+bool parse_switch(std::string_view value);
+
+}  // namespace fuseline

@@ -1,0 +1,25 @@
+// Arbitrary bytes, made safe for the place that they are shown in.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace fuseline {
+
+// The length of the longest prefix that is valid UTF-8.
+size_t valid_utf8_bytes(std::string_view bytes);
+
+// One line of valid UTF-8: control characters and invalid bytes become \xNN.
+std::string printable(std::string_view bytes);
+
+// `printable`, with "..." in place of the middle of whatever is longer than `max_bytes`.
+std::string abridged(std::string_view bytes, size_t max_bytes);
+
+// A JSON string, with its quotes. Invalid bytes become U+FFFD.
+std::string json_string(std::string_view bytes);
+
+// One word for a POSIX shell, quoted only if it has to be.
+std::string shell_word(std::string_view word);
+
+}  // namespace fuseline

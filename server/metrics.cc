@@ -1,0 +1,217 @@
+#include "server/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+namespace fuseline {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Histogram;
+using prometheus::Labels;
+
+constexpr size_t kMethods = static_cast<size_t>(Method::kTokenize) + 1;
+constexpr size_t kCodes = static_cast<size_t>(Code::kInternal) + 1;
+
+// 1, 2 and 5 times each power of ten from 10^first, up to 10^last.
+Histogram::BucketBoundaries decades(int first, int last) {
+  Histogram::BucketBoundaries bounds;
+  // Dividing by an exact power gives the double that prints as the round number.
+  const auto scaled = [](double step, int power) {
+    return power < 0 ? step / std::pow(10.0, -power) : step * std::pow(10.0, power);
+  };
+  for (int power = first; power < last; ++power) {
+    for (const double step : {1.0, 2.0, 5.0}) bounds.push_back(scaled(step, power));
+  }
+  bounds.push_back(scaled(1, last));
+  return bounds;
+}
+
+Histogram::BucketBoundaries powers_of_two(int first, int last) {
+  Histogram::BucketBoundaries bounds;
+  for (int power = first; power <= last; ++power) bounds.push_back(std::ldexp(1.0, power));
+  return bounds;
+}
+
+// Adds series that share their labels. The registry merges families of one name.
+struct Maker {
+  prometheus::Registry* registry;
+  Labels labels;
+
+  Counter* counter(const std::string& name, const std::string& help) const {
+    return &prometheus::BuildCounter().Name(name).Help(help).Register(*registry).Add(labels);
+  }
+  Histogram* histogram(const std::string& name, const std::string& help,
+                       const Histogram::BucketBoundaries& bounds = decades(-5, 2)) const {
+    return &prometheus::BuildHistogram().Name(name).Help(help).Register(*registry).Add(labels, bounds);
+  }
+};
+
+struct SuccessSeries {
+  explicit SuccessSeries(const Maker& make)
+      : inputs(make.counter("fuseline_inputs_total", "Inputs of successful calls.")),
+        tokens(make.counter("fuseline_tokens_total", "Tokens of successful calls.")),
+        truncated(
+            make.counter("fuseline_truncated_inputs_total", "Inputs of successful calls that were cut.")),
+        preprocess(
+            make.histogram("fuseline_preprocess_duration_seconds",
+                           "Time from a call's admission until its inputs were tokenised or decoded.")),
+        queue(make.histogram("fuseline_queue_duration_seconds", "Time that a call waited for a device.")),
+        compute(make.histogram("fuseline_compute_duration_seconds",
+                               "Time from the start of a call's first batch to the end of its last.")),
+        total(make.histogram("fuseline_call_duration_seconds", "Total time of a successful call.")) {}
+
+  void record(const Reply& reply) const {
+    double token_count = 0;
+    double cut = 0;
+    for (const InputSummary& input : reply.inputs) {
+      token_count += input.tokens;
+      cut += input.truncated ? 1 : 0;
+    }
+    inputs->Increment(static_cast<double>(reply.inputs.size()));
+    tokens->Increment(token_count);
+    truncated->Increment(cut);
+    preprocess->Observe(to_seconds(reply.timings.preprocess));
+    queue->Observe(to_seconds(reply.timings.queue));
+    compute->Observe(to_seconds(reply.timings.compute));
+    total->Observe(to_seconds(reply.timings.total));
+  }
+
+  Counter *inputs, *tokens, *truncated;
+  Histogram *preprocess, *queue, *compute, *total;
+};
+
+// The calls of one method to one model.
+struct CallSeries {
+  Counter& calls(Code code) {
+    std::atomic<Counter*>& slot = by_code.at(static_cast<size_t>(code));
+    if (slot == nullptr) {
+      // Two threads that race here are given the same series.
+      Maker with_status = make;
+      with_status.labels["status"] = code_name(code);
+      slot = with_status.counter("fuseline_calls_total", "Calls that have ended.");
+    }
+    return *slot;
+  }
+
+  Maker make;
+  std::array<std::atomic<Counter*>, kCodes> by_code{};
+  std::optional<SuccessSeries> success;  // Absent if the model does not serve the method.
+};
+
+struct KernelSeries {
+  explicit KernelSeries(const Maker& make)
+      : duration(make.histogram("fuseline_kernel_duration_seconds",
+                                "Device time of a kernel's sampled launches.", decades(-6, 0))),
+        flops(make.counter("fuseline_kernel_flops_total",
+                           "Floating-point operations of the sampled launches.")),
+        bytes(make.counter("fuseline_kernel_bytes_total", "Least memory traffic of the sampled launches.")) {}
+
+  Histogram* duration;
+  Counter *flops, *bytes;
+};
+
+struct BatchSeries {
+  explicit BatchSeries(const Maker& make)
+      : make(make),
+        inputs(make.histogram("fuseline_batch_inputs", "Inputs in a batch.", powers_of_two(0, 12))),
+        tokens(make.histogram("fuseline_batch_tokens", "Tokens in a batch.", powers_of_two(4, 18))),
+        duration(make.histogram("fuseline_batch_duration_seconds", "Device time of a batch.")) {}
+
+  void record(const BatchReport& report) {
+    inputs->Observe(report.sequences);
+    tokens->Observe(report.tokens);
+    duration->Observe(report.device_seconds);
+    if (report.kernels.empty()) return;
+
+    const std::scoped_lock lock(mutex);
+    for (const KernelTime& launch : report.kernels) {
+      auto kernel = kernels.find(launch.name);
+      if (kernel == kernels.end()) {
+        Maker with_kernel = make;
+        with_kernel.labels["kernel"] = launch.name;
+        kernel = kernels.emplace(launch.name, KernelSeries(with_kernel)).first;
+      }
+      kernel->second.duration->Observe(launch.seconds);
+      kernel->second.flops->Increment(launch.work.flops);
+      kernel->second.bytes->Increment(launch.work.bytes);
+    }
+  }
+
+  Maker make;
+  Histogram *inputs, *tokens, *duration;
+  std::mutex mutex;  // Guards `kernels`.
+  std::map<std::string, KernelSeries, std::less<>> kernels;
+};
+
+bool serves(const ModelInfo& model, Method method) {
+  if (method == Method::kTokenize) return model.modality == Modality::kText;
+  return model.task == (method == Method::kEmbed ? Task::kEmbed : Task::kClassify);
+}
+
+}  // namespace
+
+std::string_view method_name(Method method) {
+  constexpr std::array<std::string_view, kMethods> kNames = {"embed", "classify", "tokenize"};
+  return kNames.at(static_cast<size_t>(method));
+}
+
+class Metrics::Series {
+ public:
+  // `model` is null for the calls that reached none.
+  void add_calls(const ModelInfo* model) {
+    for (size_t i = 0; i < kMethods; ++i) {
+      const auto method = static_cast<Method>(i);
+      const Labels labels = {{"model", model != nullptr ? model->name : ""},
+                             {"method", std::string(method_name(method))}};
+      CallSeries& series = calls.emplace_back(Maker{registry.get(), labels});
+      if (model == nullptr || !serves(*model, method)) continue;
+      series.success.emplace(series.make);
+      // rate() misses the first event of a series that appears with it.
+      for (const Code code :
+           {Code::kOk, Code::kInvalidArgument, Code::kResourceExhausted, Code::kDeadlineExceeded,
+            Code::kCancelled, Code::kUnavailable, Code::kInternal}) {
+        series.calls(code);
+      }
+    }
+  }
+
+  std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
+  std::deque<CallSeries> calls;     // [1 + models, methods]
+  std::deque<BatchSeries> batches;  // [models]
+};
+
+Metrics::Metrics() : series_(std::make_unique<Series>()) { series_->add_calls(nullptr); }
+Metrics::~Metrics() = default;
+
+void Metrics::set_models(std::span<const ModelInfo* const> models) {
+  for (const ModelInfo* model : models) {
+    series_->add_calls(model);
+    series_->batches.emplace_back(Maker{series_->registry.get(), {{"model", model->name}}});
+  }
+}
+
+void Metrics::record_call(Method method, const Reply& reply) {
+  const size_t row = reply.model != nullptr ? reply.model->index + 1 : 0;
+  CallSeries& series = series_->calls.at(row * kMethods + static_cast<size_t>(method));
+  series.calls(reply.status.code).Increment();
+  if (reply.status.ok() && series.success) series.success->record(reply);
+}
+
+void Metrics::record_batch(const BatchReport& report) {
+  series_->batches.at(report.model->index).record(report);
+}
+
+std::shared_ptr<prometheus::Collectable> Metrics::registry() const { return series_->registry; }
+
+}  // namespace fuseline

@@ -1,0 +1,47 @@
+// Counters and histograms of calls, batches and kernels (docs/metrics.md). Every label value comes from the
+// server's configuration or from a fixed list, never from a caller.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "engine/call.h"
+#include "engine/info.h"
+
+namespace prometheus {
+class Collectable;
+}  // namespace prometheus
+
+namespace fuseline {
+
+// What a call asked for, whichever protocol it came by.
+enum class Method : uint8_t { kEmbed, kClassify, kTokenize };
+
+// "embed", "classify" or "tokenize".
+std::string_view method_name(Method method);
+
+class Metrics {
+ public:
+  Metrics();
+  ~Metrics();
+
+  Metrics(const Metrics&) = delete;
+  Metrics& operator=(const Metrics&) = delete;
+
+  // Call it once, with the engine's models, before anything is recorded. Their series then start at 0.
+  void set_models(std::span<const ModelInfo* const> models);
+
+  // Thread-safe, and they look up no label once a series exists.
+  void record_call(Method method, const Reply& reply);
+  void record_batch(const BatchReport& report);
+
+  std::shared_ptr<prometheus::Collectable> registry() const;
+
+ private:
+  class Series;
+  std::unique_ptr<Series> series_;
+};
+
+}  // namespace fuseline
