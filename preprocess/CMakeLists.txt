@@ -21,6 +21,8 @@ fuseline_library(preprocess
   text/word_piece.cc
   tokenizer.cc
 )
+# One translation unit, so that the JSON library and the standard headers are compiled once.
+set_target_properties(fuseline_preprocess PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(fuseline_preprocess
   PUBLIC fuseline_base
   PRIVATE JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json PkgConfig::preprocess_libraries

@@ -30,21 +30,10 @@ void check_text(std::string_view input, std::string_view name) {
   }
 }
 
-// The length by which Hugging Face ranks the texts of a pair: it stops at the first end of a word that
-// reaches the limit. Where both texts are that long, this decides which gets the odd token.
-size_t ranked_length(const std::vector<Token>& tokens, size_t max_tokens) {
-  for (size_t length = std::max<size_t>(max_tokens, 1); length < tokens.size(); ++length) {
-    if (tokens[length - 1].ends_word) return length;
-  }
-  return tokens.size();
-}
-
 // Cuts two texts to `room` tokens in all. The shorter keeps up to half, and the longer has the rest.
-void cut_longest_first(std::vector<Token>& first, std::vector<Token>& second, size_t room,
-                       size_t max_tokens) {
-  const bool first_is_longer = ranked_length(first, max_tokens) > ranked_length(second, max_tokens);
-  std::vector<Token>& shorter = first_is_longer ? second : first;
-  std::vector<Token>& longer = first_is_longer ? first : second;
+void cut_longest_first(Reading& first, Reading& second, size_t room) {
+  std::vector<Token>& shorter = first.count > second.count ? second.tokens : first.tokens;
+  std::vector<Token>& longer = first.count > second.count ? first.tokens : second.tokens;
   shorter.resize(std::min(shorter.size(), room / 2));
   longer.resize(std::min(longer.size(), room - shorter.size()));
 }
@@ -69,22 +58,25 @@ Encoding encode_texts(const Tokenizer::Parts& parts, std::span<const std::string
   }
 
   const bool backwards = options.side == TruncationSide::kLeft;
+  const size_t room = options.max_tokens - special;
   std::array<Reading, 2> readings;
-  for (size_t i = 0; i < texts.size(); ++i) {
-    readings[i] = parts.pipeline.read(texts[i], {.enough = options.max_tokens,
-                                                 .backwards = backwards,
-                                                 .count_all = options.count_all,
-                                                 .origins = options.details});
-  }
   auto& [first, second] = readings;
+  const auto read = [&](bool count_all) {
+    for (size_t i = 0; i < texts.size(); ++i) {
+      readings[i] = parts.pipeline.read(
+          texts[i],
+          {.most = room, .backwards = backwards, .count_all = count_all, .origins = options.details});
+    }
+  };
+  read(options.count_all);
+  // An odd token goes to the longer text, and only reading both to the end tells which that is.
+  if (first.count > room && second.count > room && room % 2 == 1 && !options.count_all) read(true);
   const size_t length = special + first.count + second.count;
 
   Encoding encoding;
   encoding.truncated = length > options.max_tokens;
   encoding.full_length = encoding.truncated && !options.count_all ? 0 : length;
-  if (encoding.truncated) {
-    cut_longest_first(first.tokens, second.tokens, options.max_tokens - special, options.max_tokens);
-  }
+  if (encoding.truncated) cut_longest_first(first, second, room);
   if (backwards) {
     std::ranges::reverse(first.tokens);
     std::ranges::reverse(second.tokens);

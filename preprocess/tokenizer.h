@@ -17,7 +17,7 @@ enum class TruncationSide : uint8_t { kRight, kLeft };
 
 struct EncodeOptions {
   // The most tokens to return, special tokens included. A longer input is cut, and a pair loses tokens from
-  // its longer text first. Only the part that is kept is tokenised.
+  // its longer text first. Little is tokenised beyond the part that is kept, unless both texts are too long.
   size_t max_tokens = std::numeric_limits<size_t>::max();
   TruncationSide side = TruncationSide::kRight;
   // Read a cut input to its end, to fill `Encoding::full_length`: for a caller that refuses long inputs.
@@ -46,9 +46,10 @@ struct Encoding {
 // Immutable once loaded: copies are cheap and share their tables, and any number of threads may encode.
 class Tokenizer {
  public:
-  // Reads tokenizer.json and, as AutoTokenizer does, lets tokenizer_config.json override it. `lower_case` is
-  // `do_lower_case` of sentence_bert_config.json. Throws kNotFound, kDataLoss or kUnsupported, naming the
-  // file and the part.
+  // Reads tokenizer.json, or else vocab.txt, and applies to it what AutoTokenizer does:
+  // tokenizer_config.json, special_tokens_map.json, added_tokens.json and the model type in config.json.
+  // `lower_case` is `do_lower_case` of sentence_bert_config.json. Throws kNotFound, kDataLoss or
+  // kUnsupported, naming the file and the part.
   static Tokenizer from_folder(const std::filesystem::path& folder, bool lower_case = false);
 
   // The contents of a tokenizer.json alone. Its padding and truncation settings are never applied.

@@ -33,10 +33,12 @@ struct AlignedText {
   void assign(std::string_view source, size_t begin, size_t end, bool track) {
     reset(track);
     bytes = source.substr(begin, end - begin);
-    while (tracked && begin < end) {
-      const auto start = static_cast<uint32_t>(begin);
-      next_char(source, begin);
-      origins.insert(origins.end(), begin - start, {start, static_cast<uint32_t>(begin)});
+    if (!tracked) return;
+    origins.resize(bytes.size());
+    for (size_t position = begin, filled = begin; position < end;) {
+      const auto start = static_cast<uint32_t>(position);
+      next_char(source, position);
+      for (; filled < position; ++filled) origins[filled - begin] = {start, static_cast<uint32_t>(position)};
     }
   }
 

@@ -142,9 +142,9 @@ class CharacterSteps final : public Normalizer {
   std::array<char, 256> shortcut_{};  // What a byte becomes, or 0 if the steps must decide.
 };
 
-class Sequence final : public Normalizer {
+class NormalizerSequence final : public Normalizer {
  public:
-  explicit Sequence(std::vector<NormalizerPtr> steps) : steps_(std::move(steps)) {}
+  explicit NormalizerSequence(std::vector<NormalizerPtr> steps) : steps_(std::move(steps)) {}
 
   void apply(AlignedText& text, AlignedText& spare) const override {
     for (const NormalizerPtr& step : steps_) step->apply(text, spare);
@@ -179,7 +179,7 @@ NormalizerPtr nfd_normalizer() { return from_steps({decompose}); }
 NormalizerPtr strip_accents_normalizer() { return from_steps({drop<kMark>}); }
 
 NormalizerPtr normalizer_sequence(std::vector<NormalizerPtr> steps) {
-  return std::make_unique<Sequence>(std::move(steps));
+  return std::make_unique<NormalizerSequence>(std::move(steps));
 }
 
 }  // namespace fuseline::tokenize

@@ -29,22 +29,19 @@ class Pipeline::Reader {
     for (Piece piece : pieces) {
       if (piece.id != kNoToken) {
         add({piece.id, {static_cast<uint32_t>(piece.begin), static_cast<uint32_t>(piece.end)}});
-        continue;
+      } else {
+        while (piece.begin < piece.end && !is_done()) read_chunk(take_chunk(piece));
       }
-      while (piece.begin < piece.end && !is_done()) read_chunk(take_chunk(piece));
       if (is_done()) break;
     }
     return std::move(reading_);
   }
 
  private:
-  bool is_done() const { return has_enough_ && !options_.count_all; }
+  bool is_done() const { return reading_.count > options_.most && !options_.count_all; }
 
   void add(const Token& token) {
-    ++reading_.count;
-    if (has_enough_) return;
-    reading_.tokens.push_back(token);
-    has_enough_ = token.ends_word && reading_.count > options_.enough;
+    if (++reading_.count <= options_.most) reading_.tokens.push_back(token);
   }
 
   // Removes the next chunk from `rest`.
@@ -67,6 +64,9 @@ class Pipeline::Reader {
     pipeline_.normalized_matcher_.split(text_.bytes, words_);
     stages.pre_tokenizer->split(text_, words_, spare_pieces_);
     if (options_.backwards) std::ranges::reverse(words_);
+    // Most words are whole tokens. Asking for them all at once overlaps the cache misses.
+    const Vocabulary& vocabulary = stages.model->vocabulary();
+    for (const Piece& word : words_) vocabulary.prefetch(bytes_of(word));
     for (const Piece& word : words_) {
       if (word.id != kNoToken) {
         add({word.id, origin(word.begin, word.end)});
@@ -80,11 +80,15 @@ class Pipeline::Reader {
   void read_word(const Piece& word) {
     std::vector<Piece>& tokens = spare_pieces_;
     tokens.clear();
-    pipeline_.stages_.model->tokenize({text_.bytes.data() + word.begin, word.end - word.begin}, tokens);
+    pipeline_.stages_.model->tokenize(bytes_of(word), tokens);
     if (options_.backwards) std::ranges::reverse(tokens);
     for (const Piece& token : tokens) {
-      add({token.id, origin(word.begin + token.begin, word.begin + token.end), &token == &tokens.back()});
+      add({token.id, origin(word.begin + token.begin, word.begin + token.end)});
     }
+  }
+
+  std::string_view bytes_of(const Piece& word) const {
+    return {text_.bytes.data() + word.begin, word.end - word.begin};
   }
 
   Origin origin(size_t begin, size_t end) const {
@@ -95,7 +99,6 @@ class Pipeline::Reader {
   std::string_view source_;
   ReadOptions options_;
   Reading reading_;
-  bool has_enough_ = false;
 
   AlignedText text_;
   AlignedText spare_text_;

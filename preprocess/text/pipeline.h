@@ -26,12 +26,10 @@ struct Stages {
 struct Token {
   int32_t id = 0;
   Origin origin;
-  bool ends_word = false;  // The last token, in the order of reading, of a word that the model split.
 };
 
 struct ReadOptions {
-  // Keep the tokens up to the first end of a word with more than this many.
-  size_t enough = SIZE_MAX;
+  size_t most = SIZE_MAX;  // How many tokens to keep.
   bool backwards = false;  // Start from the end, and return the tokens in reverse order.
   bool count_all = false;  // Read on after that, only counting.
   bool origins = false;
@@ -39,7 +37,7 @@ struct ReadOptions {
 
 struct Reading {
   std::vector<Token> tokens;
-  size_t count = 0;  // Of the whole text if `count_all`, or if it is not over `enough`.
+  size_t count = 0;  // Of the whole text if `count_all`, or if it is not over `most`.
 };
 
 class Pipeline {

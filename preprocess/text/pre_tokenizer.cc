@@ -60,9 +60,9 @@ class RoleSplitter final : public PreTokenizer {
   std::array<Role, 128> ascii_{};
 };
 
-class Sequence final : public PreTokenizer {
+class PreTokenizerSequence final : public PreTokenizer {
  public:
-  explicit Sequence(std::vector<PreTokenizerPtr> steps) : steps_(std::move(steps)) {}
+  explicit PreTokenizerSequence(std::vector<PreTokenizerPtr> steps) : steps_(std::move(steps)) {}
 
   void split(AlignedText& text, std::vector<Piece>& pieces, std::vector<Piece>& spare) const override {
     for (const PreTokenizerPtr& step : steps_) step->split(text, pieces, spare);
@@ -94,7 +94,7 @@ PreTokenizerPtr whitespace_split_pre_tokenizer() {
 }
 
 PreTokenizerPtr pre_tokenizer_sequence(std::vector<PreTokenizerPtr> steps) {
-  return std::make_unique<Sequence>(std::move(steps));
+  return std::make_unique<PreTokenizerSequence>(std::move(steps));
 }
 
 }  // namespace fuseline::tokenize

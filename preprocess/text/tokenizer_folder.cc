@@ -181,6 +181,8 @@ TruncationSide read_truncation_side(const Json& settings, const Json& root) {
 Json read_settings(const fs::path& folder) {
   Json settings = read_json(folder / "tokenizer_config.json");
   if (settings.is_null()) settings = Json::object();
+  // The newer name hides the older, even if it lists nothing.
+  if (settings.contains("extra_special_tokens")) settings.erase("additional_special_tokens");
   if (!settings.contains("added_tokens_decoder")) {
     if (const Json map = read_json(folder / "special_tokens_map.json"); !map.is_null()) settings.update(map);
   }

@@ -37,7 +37,7 @@ constexpr Range kIdeographRanges[] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0
                                       {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF},
                                       {0x2F800, 0x2FA1F}};
 
-bool contains(std::span<const Range> ranges, char32_t code) {
+bool in_ranges(std::span<const Range> ranges, char32_t code) {
   const auto range = std::ranges::lower_bound(ranges, code, {}, &Range::last);
   return range != ranges.end() && range->first <= code;
 }
@@ -65,12 +65,12 @@ uint8_t classes_of(char32_t code) {
   if (code < kDirectCodes) return direct.classes[code];
   uint8_t classes = 0;
   for (const Table& table : kTables) {
-    if (contains(table.ranges, code)) classes |= table.bit;
+    if (in_ranges(table.ranges, code)) classes |= table.bit;
   }
   return classes;
 }
 
-bool is_ideograph(char32_t code) { return contains(kIdeographRanges, code); }
+bool is_ideograph(char32_t code) { return in_ranges(kIdeographRanges, code); }
 
 std::optional<size_t> find_invalid_utf8(std::string_view text) {
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());

@@ -1,27 +1,36 @@
 #include "preprocess/text/vocabulary.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
+
+#include "base/status.h"
 
 namespace fuseline::tokenize {
 
 Vocabulary::Vocabulary(std::vector<Entry> entries)
     : entries_(std::move(entries)),
-      slots_(std::bit_ceil((2 * entries_.size()) + 1)),
+      slots_(std::bit_ceil((2 * entries_.size()) + 2)),
+      maybe_present_(slots_.size() << kFilterShift),
       mask_(slots_.size() - 1) {
   std::ranges::sort(entries_, {}, &Entry::id);
-  for (uint32_t index = 0; index < entries_.size(); ++index) {
-    const std::string_view spelling = entries_[index].spelling;
-    const size_t hash = std::hash<std::string_view>{}(spelling);
-    size_t slot = hash & mask_;
-    while (slots_[slot].entry != kEmpty) slot = (slot + 1) & mask_;
-    slots_[slot] = {tag(hash), index};
+  if (const auto twin = std::ranges::adjacent_find(entries_, {}, &Entry::id); twin != entries_.end()) {
+    fail(Code::kDataLoss, R"("{}" and "{}" both have id {})", twin[0].spelling, twin[1].spelling, twin->id);
+  }
+  for (const auto& [spelling, id] : entries_) {
+    if (spelling.empty()) continue;
+    const uint64_t key = key_of(spelling);
+    maybe_present_[filter_bit(key)] = true;
+    size_t index = first_slot(key);
+    while (slots_[index].size != 0) index = (index + 1) & mask_;
+    slots_[index] = {key, static_cast<uint32_t>(spelling.size()), id};
     longest_ = std::max(longest_, spelling.size());
   }
 }
 
 std::string_view Vocabulary::spelling(int32_t id) const {
+  // Most vocabularies have no gaps.
+  const auto index = static_cast<size_t>(id);
+  if (index < entries_.size() && entries_[index].id == id) return entries_[index].spelling;
   const auto entry = std::ranges::lower_bound(entries_, id, {}, &Entry::id);
   if (entry == entries_.end() || entry->id != id) return {};
   return entry->spelling;

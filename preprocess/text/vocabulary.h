@@ -1,8 +1,10 @@
 // Token spellings and their ids, in both directions.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -19,18 +21,24 @@ class Vocabulary {
     int32_t id = 0;
   };
 
-  // The spellings must differ. Ids may have gaps.
+  // The spellings must differ. Ids may have gaps; throws kDataLoss if one is used twice.
   explicit Vocabulary(std::vector<Entry> entries);
 
   // The id, or kNoToken.
   int32_t find(std::string_view spelling) const {
-    const size_t hash = std::hash<std::string_view>{}(spelling);
-    for (size_t slot = hash & mask_; slots_[slot].entry != kEmpty; slot = (slot + 1) & mask_) {
-      if (slots_[slot].tag != tag(hash)) continue;
-      const Entry& entry = entries_[slots_[slot].entry];
-      if (entry.spelling == spelling) return entry.id;
+    const uint64_t key = key_of(spelling);
+    if (!maybe_present_[filter_bit(key)]) return kNoToken;
+    for (size_t index = first_slot(key); slots_[index].size != 0; index = (index + 1) & mask_) {
+      const Slot& slot = slots_[index];
+      if (slot.key != key || slot.size != spelling.size()) continue;
+      if (spelling.size() <= sizeof key || this->spelling(slot.id) == spelling) return slot.id;
     }
     return kNoToken;
+  }
+
+  // Starts to load what `find` will read.
+  void prefetch(std::string_view spelling) const {
+    __builtin_prefetch(&slots_[first_slot(key_of(spelling))]);
   }
 
   // Empty if no entry has the id.
@@ -42,19 +50,43 @@ class Vocabulary {
   size_t longest_spelling() const { return longest_; }
 
  private:
-  static constexpr uint32_t kEmpty = UINT32_MAX;
+  static constexpr int kFilterShift = 2;
 
-  // The tag rejects nearly every miss without touching the entry, and subword searches are mostly misses.
+  // Cache misses are most of a lookup's cost, so a short spelling is settled by its slot alone.
   struct Slot {
-    uint32_t tag = 0;
-    uint32_t entry = kEmpty;
+    uint64_t key = 0;
+    uint32_t size = 0;  // 0 in a free slot.
+    int32_t id = kNoToken;
   };
 
-  static uint32_t tag(uint64_t hash) { return static_cast<uint32_t>(hash >> 32); }
+  // Among spellings of one size up to 8 bytes, each has a key of its own. Longer ones are hashed.
+  static uint64_t key_of(std::string_view spelling) {
+    const size_t size = spelling.size();
+    if (size == 0 || size > sizeof(uint64_t)) return std::hash<std::string_view>{}(spelling);
+    // Reads that overlap cover every byte with no loop, whose end the CPU would mispredict.
+    if (size >= 4) return (load<uint32_t>(spelling, 0) << 32) | load<uint32_t>(spelling, size - 4);
+    return (load<uint8_t>(spelling, 0) << 16) | (load<uint8_t>(spelling, size / 2) << 8) |
+           load<uint8_t>(spelling, size - 1);
+  }
+
+  template <typename Word>
+  static uint64_t load(std::string_view bytes, size_t position) {
+    Word word = 0;
+    std::memcpy(&word, &bytes[position], sizeof word);
+    return word;
+  }
+
+  // Fibonacci hashing: the top bits of the product depend on the whole key.
+  size_t filter_bit(uint64_t key) const {
+    return (key * 0x9E3779B97F4A7C15U) >> (std::countl_zero(mask_) - kFilterShift);
+  }
+  size_t first_slot(uint64_t key) const { return filter_bit(key) >> kFilterShift; }
 
   std::vector<Entry> entries_;
   std::vector<Slot> slots_;  // Open addressing, at most half full.
-  size_t mask_ = 0;
+  // Four bits a slot, few enough to stay in the cache. They turn away most of a subword search's misses.
+  std::vector<bool> maybe_present_;
+  uint64_t mask_ = 0;
   size_t longest_ = 0;
 };
 

@@ -1,0 +1,14 @@
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+
+fuseline_test(preprocess
+  SOURCES
+    image_test.cc
+    tokenizer_test.cc
+  LIBRARIES fuseline_preprocess JPEG::JPEG PNG::PNG
+)
+set_target_properties(preprocess_test PROPERTIES UNITY_BUILD ON)
+
+# Lets the Python tests compare the library with transformers and Pillow.
+add_executable(preprocess_probe probe.cc)
+target_link_libraries(preprocess_probe PRIVATE fuseline_preprocess)
