@@ -1,5 +1,13 @@
 fuseline_test(kernels
   SOURCES
+    backend_test.cc
+    check_test.cc
+    pass_test.cc
     table_test.cc
   LIBRARIES fuseline_check
 )
+# GoogleTest's headers are then read once.
+set_target_properties(kernels_test PROPERTIES UNITY_BUILD ON)
+
+add_executable(resize_tool resize_tool.cc)
+target_link_libraries(resize_tool PRIVATE fuseline_kernels)
