@@ -2,10 +2,14 @@ cmake_minimum_required(VERSION 3.28)
 project(fuseline VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSELINE_CUDA "Build the CUDA back end" OFF)
+set(FUSELINE_CUDA_ARCHITECTURES 90a CACHE STRING "The GPU architectures to build kernels for")
 option(FUSELINE_CPU "Build the oneDNN back end" ON)
 option(FUSELINE_DOWNLOADS "Download models from a hub; without it, only folders and the cache serve" ON)
 option(FUSELINE_TESTS "Build the tests" ON)
 
+if(FUSELINE_CUDA)
+  enable_language(CUDA)
+endif()
 include(cmake/settings.cmake)
 
 foreach(layer base proto kernels hub preprocess models scheduler engine server bench cli)

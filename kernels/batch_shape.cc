@@ -120,6 +120,12 @@ WorkModel::WorkModel(const Step& step, DType precision) {
   }
 }
 
+WorkModel WorkModel::widening(const Value& value, DType precision) {
+  WorkModel model;
+  model.a_row(value.rows).bytes = static_cast<double>((size_of(precision) + sizeof(float)) * value.columns);
+  return model;
+}
+
 Work WorkModel::operator()(const BatchShape& shape) const {
   return {.flops = a_token_.flops * shape.tokens + a_sequence_.flops * shape.sequences +
                    flops_a_token_pair_ * static_cast<double>(shape.squared_lengths),

@@ -50,6 +50,8 @@ class WorkModel {
  public:
   WorkModel() = default;
   WorkModel(const Step& step, DType precision);
+  // Of copying a value to fp32.
+  static WorkModel widening(const Value& value, DType precision);
 
   Work operator()(const BatchShape& shape) const;
 

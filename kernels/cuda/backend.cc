@@ -1,0 +1,251 @@
+// Runs plans as CUDA graphs. Two slots take batches in turn, each on a stream of its own: a slot's copies overlap
+// the other's kernels, and only the kernels wait for each other, since they share the arena.
+#include "kernels/cuda/backend.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <map>
+#include <utility>
+
+#include "base/status.h"
+#include "kernels/cuda/guards.h"
+#include "kernels/cuda/plan.h"
+
+namespace fuseline::gpu {
+namespace {
+
+constexpr int kSlots = 2;
+
+struct GraphKey {
+  int bucket = 0;
+  int slot = 0;
+  bool timed = false;
+
+  auto operator<=>(const GraphKey&) const = default;
+};
+
+struct CudaProgram final : Program {
+  CudaProgram(Plan made, std::atomic<int64_t>& memory) : plan(std::move(made)), memory_bytes(memory) {
+    memory_bytes += static_cast<int64_t>(plan.weights.bytes());
+  }
+  ~CudaProgram() override { memory_bytes -= static_cast<int64_t>(plan.weights.bytes()); }
+
+  Plan plan;
+  std::atomic<int64_t>& memory_bytes;
+  std::map<GraphKey, Graph> graphs;  // Captured at first use.
+  int memory_version = 0;            // Of the addresses in `graphs`.
+};
+
+// The same bytes on both sides of the bus.
+struct Mirror {
+  PinnedMemory host;
+  DeviceMemory device;
+  size_t bytes = 0;
+};
+
+struct Slot {
+  Stream stream = make_stream();
+  Event started = make_event();
+  Event computed = make_event();
+  Event copied = make_event();
+  std::vector<Event> marks;  // Around each kernel of a timed batch.
+  Mirror batch;
+  Mirror results;
+
+  // The last batch that it took.
+  CudaProgram* program = nullptr;
+  BatchShape shape;
+  GraphKey key;
+  bool guards_held = true;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int index, const BackendOptions& options) : index_(index), guarded_(options.guarded) {
+    cudaDeviceProp gpu{};
+    check(cudaGetDeviceProperties(&gpu, index), "describe the GPU");
+    multiprocessors_ = gpu.multiProcessorCount;
+    info_ = {.id = text("cuda:{}", index),
+             .name = gpu.name,
+             .precisions = {DType::kF16, DType::kBF16},
+             .in_flight = kSlots,
+             // A row of GEMM tiles for each multiprocessor, so that every GEMM is a whole number of waves.
+             .batch = {.tokens = 128 * multiprocessors_, .sequences = 2048, .image_bytes = int64_t{96} << 20}};
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  int64_t memory_bytes() const override { return memory_bytes_; }
+
+  std::unique_ptr<Program> prepare(const Pass& pass, DType precision, const Capacity& capacity) override {
+    require_precision(info_, precision);
+    select();
+    auto program = std::make_unique<CudaProgram>(Plan(pass, precision, capacity, guarded_, slots_[0].stream.get()),
+                                                 memory_bytes_);
+    const Plan& plan = program->plan;
+    grow(arena_, arena_bytes_, plan.arena_bytes);
+    for (Slot& slot : slots_) {
+      grow(slot.batch, BatchLayout(plan.rules, plan.tilings, capacity.tokens).most_bytes());
+      grow(slot.results, plan.result_floats * sizeof(float));
+      while (slot.marks.size() <= plan.kernels.size()) slot.marks.push_back(make_event());
+    }
+    return program;
+  }
+
+  void submit(Program& any_program, const Batch& batch) override {
+    auto& program = static_cast<CudaProgram&>(any_program);
+    const Plan& plan = program.plan;
+    if (in_flight_ == kSlots) fail(Code::kInvalidArgument, "{} batches are in flight already", kSlots);
+    const BatchShape shape = plan.rules.check(batch);
+    select();
+
+    // An idle device starts over at the first slot, so light traffic needs only one set of graphs.
+    if (in_flight_ == 0) oldest_ = 0;
+    const int index = (oldest_ + in_flight_) % kSlots;
+    Slot& slot = slots_[index];
+    cudaStream_t stream = slot.stream.get();
+    slot.program = &program;
+    slot.shape = shape;
+    slot.key = {token_bucket(shape.tokens, plan.rules.capacity().tokens), index, batch.timed};
+
+    const size_t bytes = BatchLayout(plan.rules, plan.tilings, slot.key.bucket).write(batch, shape, slot.batch.host.get());
+    check(cudaMemcpyAsync(slot.batch.device.get(), slot.batch.host.get(), bytes, cudaMemcpyHostToDevice, stream),
+          "upload a batch");
+    if (in_flight_ > 0) check(cudaStreamWaitEvent(stream, slots_[oldest_].computed.get()), "order two batches");
+    if (guarded_) poison(plan, arena_.get(), stream);
+    upload_inputs(plan, batch, slot);
+    compute(slot);
+    slot.guards_held = !guarded_ || guards_hold(plan, shape, arena_.get(), stream);
+    for (const Result& result : plan.results) {
+      const size_t offset = result.first * sizeof(float);
+      check(cudaMemcpyAsync(slot.results.host.get() + offset, slot.results.device.get() + offset,
+                            live_floats(result, shape) * sizeof(float), cudaMemcpyDeviceToHost, stream),
+            "download results");
+    }
+    check(cudaEventRecord(slot.copied.get(), stream), "record an event");
+    newest_ = index;
+    ++in_flight_;
+  }
+
+  bool finished() override {
+    return in_flight_ == 0 || cudaEventQuery(slots_[oldest_].copied.get()) != cudaErrorNotReady;
+  }
+
+  BatchResult wait() override {
+    if (in_flight_ == 0) fail(Code::kInvalidArgument, "no batch is in flight");
+    const Slot& slot = slots_[oldest_];
+    oldest_ = (oldest_ + 1) % kSlots;
+    --in_flight_;
+    check(cudaEventSynchronize(slot.copied.get()), "run a batch");
+    if (!slot.guards_held) fail(Code::kInternal, "a kernel wrote outside its result's live rows");
+
+    const Plan& plan = slot.program->plan;
+    BatchResult out = {.device_seconds = seconds_between(slot.started, slot.computed)};
+    const auto* floats = reinterpret_cast<const float*>(slot.results.host.get());
+    for (const Result& result : plan.results) {
+      out.outputs.emplace_back(floats + result.first, live_floats(result, slot.shape));
+    }
+    for (size_t i = 0; slot.key.timed && i < plan.kernels.size(); ++i) {
+      const Kernel& kernel = plan.kernels[i];
+      out.kernels.push_back({kernel.name, seconds_between(slot.marks[i], slot.marks[i + 1]), kernel.work(slot.shape)});
+    }
+    return out;
+  }
+
+  double replay() override {
+    Slot& slot = slots_[newest_];
+    if (slot.program == nullptr || in_flight_ > 0) fail(Code::kInvalidArgument, "there is no finished batch to replay");
+    select();
+    compute(slot);
+    check(cudaEventSynchronize(slot.computed.get()), "run a batch");
+    return seconds_between(slot.started, slot.computed);
+  }
+
+ private:
+  static size_t live_floats(const Result& result, const BatchShape& shape) {
+    return static_cast<size_t>(shape.rows(result.rows)) * result.columns;
+  }
+
+  void select() const { check(cudaSetDevice(index_), "select the GPU"); }
+
+  // The new memory is taken first, so that a failure leaves the other programs working.
+  void grow(DeviceMemory& memory, size_t& bytes, size_t wanted) {
+    if (wanted <= bytes) return;
+    memory = allocate_on_device(wanted);
+    memory_bytes_ += static_cast<int64_t>(wanted - std::exchange(bytes, wanted));
+    ++memory_version_;
+  }
+
+  void grow(Mirror& mirror, size_t wanted) {
+    if (wanted > mirror.bytes) mirror.host = allocate_pinned(wanted);
+    grow(mirror.device, mirror.bytes, wanted);
+  }
+
+  void upload_inputs(const Plan& plan, const Batch& batch, const Slot& slot) {
+    for (size_t i = 0; i < plan.inputs.size(); ++i) {
+      const Place& place = plan.inputs[i];
+      std::vector<uint16_t> narrow(batch.inputs[i].size());
+      from_floats(plan.type, batch.inputs[i].data(), narrow.data(), narrow.size());
+      const size_t width = place.columns * sizeof(uint16_t);
+      // From pageable memory, the call returns only once it has read its source.
+      check(cudaMemcpy2DAsync(arena_.get() + place.offset, place.row_bytes(), narrow.data(), width, width,
+                              slot.shape.rows(place.rows), cudaMemcpyHostToDevice, slot.stream.get()),
+            "upload an input");
+    }
+  }
+
+  void compute(Slot& slot) {
+    CudaProgram& program = *slot.program;
+    if (std::exchange(program.memory_version, memory_version_) != memory_version_) program.graphs.clear();
+    Graph& graph = program.graphs[slot.key];
+    if (!graph) graph = capture(slot.stream.get(), [&] { enqueue_kernels(slot); });
+    check(cudaEventRecord(slot.started.get(), slot.stream.get()), "record an event");
+    check(cudaGraphLaunch(graph.get(), slot.stream.get()), "launch a graph");
+    check(cudaEventRecord(slot.computed.get(), slot.stream.get()), "record an event");
+  }
+
+  // Events cannot stand inside a chain of overlapping launches, so a timed graph has no chaining.
+  void enqueue_kernels(const Slot& slot) {
+    const Plan& plan = slot.program->plan;
+    const BatchLayout layout(plan.rules, plan.tilings, slot.key.bucket);
+    const Frame frame = {layout, slot.batch.device.get(), arena_.get(),
+                         reinterpret_cast<float*>(slot.results.device.get())};
+    Launch launch = {.stream = slot.stream.get(), .type = plan.type, .multiprocessors = multiprocessors_};
+    const auto mark = [&](size_t index) {
+      if (!slot.key.timed) return;
+      check(cudaEventRecordWithFlags(slot.marks[index].get(), launch.stream, cudaEventRecordExternal), "time a kernel");
+    };
+    mark(0);
+    for (size_t i = 0; i < plan.kernels.size(); ++i) {
+      launch.chained = i > 0 && !slot.key.timed;
+      launch.backwards = i % 2 == 1;
+      plan.kernels[i].enqueue(launch, frame);
+      mark(i + 1);
+    }
+  }
+
+  int index_;
+  bool guarded_;
+  int multiprocessors_ = 0;
+  DeviceInfo info_;
+  std::atomic<int64_t> memory_bytes_ = 0;
+  DeviceMemory arena_;
+  size_t arena_bytes_ = 0;
+  int memory_version_ = 0;
+  std::array<Slot, kSlots> slots_;
+  int oldest_ = 0;
+  int newest_ = 0;
+  int in_flight_ = 0;
+};
+
+}  // namespace
+}  // namespace fuseline::gpu
+
+namespace fuseline {
+
+std::unique_ptr<Backend> open_cuda_backend(int index, const BackendOptions& options) {
+  gpu::check(cudaSetDevice(index), "select the GPU");
+  return std::make_unique<gpu::CudaBackend>(index, options);
+}
+
+}  // namespace fuseline

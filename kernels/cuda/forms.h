@@ -1,0 +1,20 @@
+// How each of a pass's values is held on the device.
+#pragma once
+
+#include <vector>
+
+#include "kernels/include/pass.h"
+
+namespace fuseline::gpu {
+
+struct Form {
+  int owner = 0;  // The value whose memory holds it: itself, or the input of a `Norm` that runs no kernel.
+  // If set, the memory holds the rows before this norm, and every reader applies it. Points into the pass.
+  const NormWeights* pending = nullptr;
+  bool has_moments = false;  // Its GEMM also stores each row's moments.
+};
+
+// One a step. A norm is left pending wherever the GEMM before it and all its readers can take it over.
+std::vector<Form> choose_forms(const Pass& pass);
+
+}  // namespace fuseline::gpu

@@ -1,0 +1,64 @@
+// A pass as a list of kernel launches, with its values' places in the arena and its weights on the device.
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "kernels/batch_shape.h"
+#include "kernels/cuda/staging.h"
+#include "kernels/cuda/weights.h"
+
+namespace fuseline::gpu {
+
+// The addresses and bounds that one graph is captured with.
+struct Frame {
+  const BatchLayout& layout;
+  const std::byte* batch = nullptr;
+  std::byte* arena = nullptr;
+  float* results = nullptr;
+
+  LiveCount rows(Rows kind) const { return layout.rows(batch, kind); }
+};
+
+// Rows of 16-bit elements in the arena.
+struct Place {
+  size_t offset = 0;
+  int columns = 0;  // 0 for an absent value.
+  int stride = 0;
+  Rows rows = Rows::kTokens;
+
+  Matrix in(std::byte* arena) const { return {columns == 0 ? nullptr : arena + offset, columns, stride}; }
+  size_t row_bytes() const { return stride * sizeof(uint16_t); }
+};
+
+struct Kernel {
+  std::string_view name;
+  WorkModel work;
+  std::function<void(const Launch&, const Frame&)> enqueue;
+};
+
+// A dense fp32 matrix among the results.
+struct Result {
+  size_t first = 0;  // In floats.
+  int columns = 0;
+  Rows rows = Rows::kTokens;
+};
+
+struct Plan {
+  // Throws kUnsupported for an op that no kernel takes. Uploads the weights on `stream`.
+  Plan(const Pass& pass, DType precision, const Capacity& capacity, bool guarded, cudaStream_t stream);
+
+  DType type;
+  BatchRules rules;
+  DeviceWeights weights;
+  std::vector<Tiling> tilings;
+  std::vector<Kernel> kernels;
+  std::vector<Place> buffers;  // All that the arena holds.
+  std::vector<Place> inputs;
+  std::vector<Result> results;
+  size_t arena_bytes = 0;
+  size_t result_floats = 0;
+};
+
+}  // namespace fuseline::gpu

@@ -1,0 +1,69 @@
+#include "kernels/cuda/runtime.h"
+
+#include "base/status.h"
+
+namespace fuseline::gpu {
+
+void check(cudaError_t result, const char* action) {
+  if (result == cudaSuccess) return;
+  fail(result == cudaErrorMemoryAllocation ? Code::kResourceExhausted : Code::kUnavailable, "CUDA could not {}: {}",
+       action, cudaGetErrorString(result));
+}
+
+Stream make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return Stream(stream);
+}
+
+Event make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "create an event");
+  return Event(event);
+}
+
+DeviceMemory allocate_on_device(size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t result = cudaMalloc(&memory, bytes);
+  if (result == cudaErrorMemoryAllocation) {
+    fail(Code::kResourceExhausted,
+         "the GPU has no room for {} MiB more; lower --max-batch-tokens, or serve fewer models", (bytes >> 20) + 1);
+  }
+  check(result, "allocate device memory");
+  return DeviceMemory(static_cast<std::byte*>(memory));
+}
+
+PinnedMemory allocate_pinned(size_t bytes) {
+  void* memory = nullptr;
+  check(cudaMallocHost(&memory, bytes), "allocate pinned host memory");
+  return PinnedMemory(static_cast<std::byte*>(memory));
+}
+
+Graph capture(cudaStream_t stream, const std::function<void()>& enqueue) {
+  const auto end = [stream](cudaError_t& result) {
+    cudaGraph_t graph = nullptr;
+    result = cudaStreamEndCapture(stream, &graph);
+    return Owner<cudaGraph_t, cudaGraphDestroy>(graph);
+  };
+  cudaError_t result = cudaSuccess;
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph");
+  try {
+    enqueue();
+  } catch (...) {
+    end(result);
+    throw;
+  }
+  const auto recording = end(result);
+  check(result, "end a graph");
+  cudaGraphExec_t graph = nullptr;
+  check(cudaGraphInstantiate(&graph, recording.get()), "instantiate a graph");
+  return Graph(graph);
+}
+
+double seconds_between(const Event& start, const Event& end) {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "read a timer");
+  return milliseconds * 1e-3;
+}
+
+}  // namespace fuseline::gpu

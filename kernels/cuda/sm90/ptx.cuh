@@ -1,0 +1,162 @@
+// Thin wrappers of Hopper's barriers and copy engine (TMA). Shared memory is named by its 32-bit address.
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/gpu/shim.cuh"
+
+namespace fuseline::gpu::sm90 {
+
+constexpr int kWarpgroup = 4 * kLanes;
+
+__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Tells the compiler that all lanes agree, so that what follows from the value stays in uniform registers.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(0xffffffffU, value, 0); }
+
+// True in one lane of the warp.
+__device__ __forceinline__ bool elect() {
+  uint32_t elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
+struct Barrier {
+  static constexpr int kBytes = 8;
+  uint32_t address;
+
+  __device__ void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
+  }
+  __device__ void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  // At the same barrier of a block of this cluster.
+  __device__ void arrive_at(int block) const {
+    asm volatile(
+        "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+        "  mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(address),
+        "r"(block)
+        : "memory");
+  }
+  __device__ void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  // Until the phase with this parity is complete. A new barrier passes parity 1.
+  __device__ void wait(int parity) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "  @!done bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// A position in a ring of buffers. Each buffer has a barrier that says it is full, and one that says it is empty.
+template <int kStages>
+struct Ring {
+  static constexpr int kBarrierBytes = 2 * kStages * Barrier::kBytes;
+  uint32_t barriers;
+  int stage = 0;
+  int lap = 0;  // Its parity.
+
+  __device__ Barrier full() const { return {barriers + stage * Barrier::kBytes}; }
+  __device__ Barrier empty() const { return {barriers + (kStages + stage) * Barrier::kBytes}; }
+  __device__ void wait_until_full() const { full().wait(lap); }
+  __device__ void wait_until_empty() const { empty().wait(lap ^ 1); }
+
+  __device__ void advance() {
+    if (++stage == kStages) stage = 0, lap ^= 1;
+  }
+  __device__ Ring after(unsigned steps) const {
+    return {barriers, static_cast<int>(steps % kStages), static_cast<int>(steps / kStages % 2)};
+  }
+
+  // One thread calls it, before a block or cluster barrier.
+  __device__ void init(int readers) const {
+    for (int s = 0; s < kStages; ++s) {
+      after(s).full().init(1);
+      after(s).empty().init(readers);
+    }
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+};
+
+// Orders no memory access but the initialisation of barriers.
+__device__ __forceinline__ void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// A hand-over between two warpgroups, on a named barrier from 1 to 15.
+__device__ __forceinline__ void await_turn(int name) { asm volatile("bar.sync %0, 256;" ::"r"(name) : "memory"); }
+__device__ __forceinline__ void give_turn(int name) { asm volatile("bar.arrive %0, 256;" ::"r"(name) : "memory"); }
+
+template <int kCount>
+__device__ __forceinline__ void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+template <int kCount>
+__device__ __forceinline__ void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+// Predicated, where an `if` would become a branch around the arithmetic and keep stores from overlapping it.
+__device__ __forceinline__ void store_if(bool wanted, uint4* to, uint4 v) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{wanted}),
+               "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+}
+
+// As `load_fresh`, or zeros.
+__device__ __forceinline__ uint4 load_if(bool wanted, const uint4* from) {
+  uint4 v = {};
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%5]; }"
+               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+               : "r"(int{wanted}), "l"(from));
+  return v;
+}
+
+__device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+__device__ __forceinline__ void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+__device__ __forceinline__ void prefetch_tile(const CUtensorMap& map, int column, int row) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(column), "r"(row));
+}
+
+__device__ __forceinline__ void load_tile(uint32_t to, const CUtensorMap& map, int column, int row, Barrier full) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(
+          to),
+      "l"(&map), "r"(full.address), "r"(column), "r"(row)
+      : "memory");
+}
+
+// To the same place, and the same barrier, in each of the cluster's kBlocks blocks.
+template <int kBlocks>
+__device__ __forceinline__ void multicast_tile(uint32_t to, const CUtensorMap& map, int column, int row,
+                                               Barrier full) {
+  if constexpr (kBlocks == 1) return load_tile(to, map, column, row, full);
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(column), "r"(row), "h"(uint16_t{(1 << kBlocks) - 1})
+      : "memory");
+}
+
+// From a `ragged_tile_map` of kRows: `count` rows from `row` on, and zeros in the rest of the tile.
+template <int kRows>
+__device__ __forceinline__ void load_ragged_tile(uint32_t to, const CUtensorMap& map, int column, int row,
+                                                 int count, Barrier full) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(column), "r"(kRows - count), "r"(row + count)
+      : "memory");
+}
+
+}  // namespace fuseline::gpu::sm90

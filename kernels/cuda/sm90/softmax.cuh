@@ -1,0 +1,66 @@
+// The running softmax of flash attention, for the two rows that a thread has of a warpgroup's 64 by 64 scores.
+#pragma once
+
+#include "kernels/gpu/shim.cuh"
+
+namespace fuseline::gpu::sm90 {
+
+constexpr int kKeysABlock = 64;
+constexpr int kKeysAStep = 16;  // Of the product with the values.
+constexpr int kKeySteps = kKeysABlock / kKeysAStep;
+
+__device__ __forceinline__ float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+template <typename T>
+struct RunningSoftmax {
+  float peak[2] = {-INFINITY, -INFINITY};  // Scaled, as an exponent of 2.
+  float total[2] = {};                     // This thread's share.
+
+  // Turns a block of scores into weights, and rescales `out` to match them. `scale` includes log2(e). With
+  // kPartial, only the first `keys` count.
+  template <bool kPartial, int kOut>
+  __device__ __forceinline__ void update(float (&scores)[kKeysABlock / 2], int keys, float scale,
+                                         uint32_t (&weights)[kKeySteps][4], float (&out)[kOut]) {
+    float block_peak[2] = {-INFINITY, -INFINITY};
+    const int limit = keys - static_cast<int>(threadIdx.x % 4 * 2);
+#pragma unroll
+    for (int i = 0; i < kKeysABlock / 2; ++i) {
+      if (kPartial && i / 4 * 8 + i % 2 >= limit) scores[i] = -INFINITY;
+      block_peak[i / 2 % 2] = fmaxf(block_peak[i / 2 % 2], scores[i]);
+    }
+
+    float shrink[2];
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      block_peak[h] = fmaxf(block_peak[h], exchange(block_peak[h], 1));
+      block_peak[h] = fmaxf(block_peak[h], exchange(block_peak[h], 2));
+      const float higher = fmaxf(peak[h], block_peak[h] * scale);
+      shrink[h] = fast_exp2(peak[h] - higher);
+      peak[h] = higher;
+      total[h] *= shrink[h];
+    }
+#pragma unroll
+    for (int i = 0; i < kOut; ++i) out[i] *= shrink[i / 2 % 2];
+
+#pragma unroll
+    for (int step = 0; step < kKeySteps; ++step) {
+      if (kPartial && step > 0 && step * kKeysAStep >= keys) {
+#pragma unroll
+        for (uint32_t& pair : weights[step]) pair = 0;
+        continue;
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float low = fast_exp2(fmaf(scores[8 * step + 2 * i], scale, -peak[i % 2]));
+        const float high = fast_exp2(fmaf(scores[8 * step + 2 * i + 1], scale, -peak[i % 2]));
+        total[i % 2] += low + high;
+        weights[step][i] = pack<T>(low, high);
+      }
+    }
+  }
+};
+
+}  // namespace fuseline::gpu::sm90

@@ -1,0 +1,18 @@
+// Descriptions of matrices for the copy engine. A tile is 64 columns wide, and reads zeros outside the matrix.
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/gpu/launch.h"
+
+namespace fuseline::gpu::sm90 {
+
+constexpr int kTileColumns = 64;
+constexpr int kTileRowBytes = 2 * kTileColumns;
+
+CUtensorMap tile_map(const Matrix& matrix, int rows, int tile_rows);
+
+// For `load_ragged_tile`, which ends a tile at any row, so that a sequence never sees its neighbour.
+CUtensorMap ragged_tile_map(const Matrix& matrix, int rows, int tile_rows);
+
+}  // namespace fuseline::gpu::sm90

@@ -1,0 +1,79 @@
+// Warpgroup matrix products: d[64, n] += a[64, 16] * b[16, n], with fp32 sums in registers.
+//
+// Thread t of the warpgroup holds d[4j + 2h + e] = row 16 (t / 32) + (t % 32) / 4 + 8h, column 8j + 2 (t % 4) + e.
+#pragma once
+
+#include "kernels/gpu/shim.cuh"
+
+namespace fuseline::gpu::sm90 {
+
+// Describes a tile as TMA writes it: rows of 128 bytes, swizzled, in groups of 8 that lie 1,024 bytes apart.
+struct Operand {
+  uint32_t address_16;  // In units of 16 bytes.
+
+  __device__ static Operand at(uint32_t address) { return {(address & 0x3ffff) >> 4}; }
+  __device__ Operand plus(int bytes) const { return {address_16 + (bytes >> 4)}; }
+  __device__ uint64_t descriptor() const { return uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | address_16; }
+};
+
+// Before the first product, and after registers that a product uses were written.
+__device__ __forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Until at most kPending committed groups still run.
+template <int kPending>
+__device__ __forceinline__ void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// Keeps the compiler from moving uses of `d` across this point: it cannot see that products are asynchronous.
+template <int kCount>
+__device__ __forceinline__ void pin(float (&d)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(d[i])::"memory");
+}
+
+// clang-format off
+#define FUSELINE_D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define FUSELINE_D16(i) FUSELINE_D4(i), FUSELINE_D4(i + 4), FUSELINE_D4(i + 8), FUSELINE_D4(i + 12)
+#define FUSELINE_D32(i) FUSELINE_D16(i), FUSELINE_D16(i + 16)
+#define FUSELINE_R16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define FUSELINE_R32 FUSELINE_R16 ", " "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define FUSELINE_R48 FUSELINE_R32 ", " "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define FUSELINE_R64 FUSELINE_R48 ", " "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define FUSELINE_R80 FUSELINE_R64 ", " "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define FUSELINE_R96 FUSELINE_R80 ", " "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+
+// `keep` names the operand that says whether to add to d; `rest` is the instruction after d.
+#define FUSELINE_WGMMA_OF(type, n, registers, keep, rest, ...)                                              \
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " keep ", 0; wgmma.mma_async.sync.aligned.m64n" #n     \
+               "k16.f32." type "." type " {" registers "}, " rest "; }" : __VA_ARGS__)
+#define FUSELINE_WGMMA(n, ...)                                                                              \
+  if constexpr (2 * kCount == n && std::is_same_v<T, Half>) FUSELINE_WGMMA_OF("f16", n, __VA_ARGS__);       \
+  if constexpr (2 * kCount == n && std::is_same_v<T, BFloat>) FUSELINE_WGMMA_OF("bf16", n, __VA_ARGS__)
+
+// Both from shared memory, with the summed index along their rows: b is stored [n, 16].
+template <typename T, int kCount>
+__device__ __forceinline__ void multiply(float (&d)[kCount], Operand a, Operand b, bool keep = true) {
+  static_assert(kCount == 32 || kCount == 64 || kCount == 96);
+#define FUSELINE_IN "l"(a.descriptor()), "l"(b.descriptor()), "r"(int{keep})
+  FUSELINE_WGMMA(64, FUSELINE_R32, "%34", "%32, %33, keep, 1, 1, 0, 0", FUSELINE_D32(0) : FUSELINE_IN);
+  FUSELINE_WGMMA(128, FUSELINE_R64, "%66", "%64, %65, keep, 1, 1, 0, 0",
+                 FUSELINE_D32(0), FUSELINE_D32(32) : FUSELINE_IN);
+  FUSELINE_WGMMA(192, FUSELINE_R96, "%98", "%96, %97, keep, 1, 1, 0, 0",
+                 FUSELINE_D32(0), FUSELINE_D32(32), FUSELINE_D32(64) : FUSELINE_IN);
+#undef FUSELINE_IN
+}
+
+// a from registers, as pairs in the layout of d; b is stored [16, n].
+template <typename T, int kCount>
+__device__ __forceinline__ void multiply(float (&d)[kCount], const uint32_t (&a)[4], Operand b) {
+  static_assert(kCount == 16 || kCount == 32);
+#define FUSELINE_IN "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor())
+  FUSELINE_WGMMA(32, FUSELINE_R16, "1", "{%16, %17, %18, %19}, %20, keep, 1, 1, 1", FUSELINE_D16(0) : FUSELINE_IN);
+  FUSELINE_WGMMA(64, FUSELINE_R32, "1", "{%32, %33, %34, %35}, %36, keep, 1, 1, 1", FUSELINE_D32(0) : FUSELINE_IN);
+#undef FUSELINE_IN
+}
+// clang-format on
+
+}  // namespace fuseline::gpu::sm90

@@ -1,0 +1,42 @@
+// A program's weights on the device, in the layouts that its kernels read.
+#pragma once
+
+#include <vector>
+
+#include "kernels/cuda/runtime.h"
+#include "kernels/gpu/row_ops.h"
+#include "kernels/include/linear.h"
+
+namespace fuseline::gpu {
+
+struct PackedLinear {
+  Matrix weights;
+  const float* bias = nullptr;
+  const float* residual_gain = nullptr;
+  Matrix positions;
+};
+
+// Owns all that it returns. Throws kUnsupported for a weight that the type cannot hold.
+class DeviceWeights {
+ public:
+  DeviceWeights(DType type, cudaStream_t stream) : type_(type), stream_(stream) {}
+
+  Matrix table(const Tensor& tensor);  // Empty for an absent tensor.
+  NormConstants norm(const NormWeights& weights);
+  // Folds in the norms, if any, that are pending on the op's input and on its residual.
+  PackedLinear linear(const Linear& op, const NormWeights* in_norm, const NormWeights* residual_norm);
+
+  size_t bytes() const { return bytes_; }
+
+ private:
+  void narrow(const std::vector<float>& row, uint16_t* to) const;
+  const float* constants(std::vector<float> values);
+  void* upload(const void* data, size_t bytes);
+
+  DType type_;
+  cudaStream_t stream_;
+  std::vector<DeviceMemory> memory_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace fuseline::gpu

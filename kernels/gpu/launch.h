@@ -1,0 +1,51 @@
+// What every GPU op takes. An op is a function of a `Launch` and raw device pointers; it only enqueues work.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "base/dtype.h"
+
+namespace fuseline::gpu {
+
+// Kernels move 16 bytes at a time, so rows start at multiples of this many elements, and are padded to them.
+constexpr int kVector = 8;
+
+template <typename Integer>
+constexpr Integer ceil_div(Integer value, Integer step) {
+  return (value + step - 1) / step;
+}
+
+template <typename Integer>
+constexpr Integer round_up(Integer value, Integer step) {
+  return ceil_div(value, step) * step;
+}
+
+struct Launch {
+  cudaStream_t stream = nullptr;
+  DType type = DType::kF16;
+  int multiprocessors = 0;
+  // The kernel may start, and fetch its weights, while the one before it still runs.
+  bool chained = false;
+  // Take the rows from last to first. Kernels alternate, so each starts on what is still in the L2 cache.
+  bool backwards = false;
+};
+
+// Rows of `Launch::type` elements on the device.
+struct Matrix {
+  void* data = nullptr;
+  int columns = 0;
+  int stride = 0;  // Elements from row to row; a multiple of kVector.
+};
+
+// A count that a graph's kernels read when they run, and its bound, which is fixed when they are launched.
+struct LiveCount {
+  const int32_t* live = nullptr;
+  int most = 0;
+};
+
+// Throws kResourceExhausted or kUnavailable, naming `action`, unless `result` is success.
+void check(cudaError_t result, const char* action);
+
+}  // namespace fuseline::gpu

@@ -1,0 +1,80 @@
+// A block makes one strip of patches, and a thread one pixel at a time. It redoes the horizontal filter for each
+// row that it needs, which costs less than a second pass through memory at the sizes that are staged.
+#include "kernels/gpu/resize.h"
+#include "kernels/gpu/shim.cuh"
+#include "kernels/include/resize.h"
+
+namespace fuseline::gpu {
+namespace {
+
+constexpr int kThreads = 512;
+constexpr int kHalf = 1 << (ResampleTable::kFractionBits - 1);
+
+__device__ int to_byte(int sum) { return min(max(sum >> ResampleTable::kFractionBits, 0), 255); }
+
+__device__ const int32_t* record(const ResizeArgs& args, const AxisEntry& axis, int index) {
+  return reinterpret_cast<const int32_t*>(args.data + axis.offset) + index * (2 + axis.taps);
+}
+
+__device__ int3 resample(const ResizeArgs& args, const ImageEntry& image, int x, int y) {
+  const auto pixel = [&](int column, int row) {
+    return args.data + image.pixels + (int64_t{row} * image.width + column) * 3;
+  };
+  if (image.horizontal.taps == 0) return {__ldg(pixel(x, y)), __ldg(pixel(x, y) + 1), __ldg(pixel(x, y) + 2)};
+
+  const int32_t* across = record(args, image.horizontal, x);
+  const int32_t* down = record(args, image.vertical, y);
+  int3 sum = {kHalf, kHalf, kHalf};
+  for (int j = 0; j < down[1]; ++j) {
+    const uint8_t* in = pixel(across[0], down[0] + j);
+    int3 line = {kHalf, kHalf, kHalf};
+    for (int i = 0; i < across[1]; ++i, in += 3) {
+      const int weight = across[2 + i];
+      line = {line.x + in[0] * weight, line.y + in[1] * weight, line.z + in[2] * weight};
+    }
+    const int weight = down[2 + j];
+    sum = {sum.x + to_byte(line.x) * weight, sum.y + to_byte(line.y) * weight, sum.z + to_byte(line.z) * weight};
+  }
+  return {to_byte(sum.x), to_byte(sum.y), to_byte(sum.z)};
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads) resize_kernel(const __grid_constant__ ResizeArgs args) {
+  let_next_kernel_start();
+  const int index = blockIdx.x / args.patches_down;
+  const int strip = blockIdx.x % args.patches_down;
+  const bool live = index < *args.images.live;
+  wait_for_previous_kernel();
+  if (!live) return;
+
+  const ImageEntry image = args.entries[index];
+  const int64_t stride = args.out.stride;
+  T* rows = static_cast<T*>(args.out.data) +
+            index * (args.leading_rows + args.patches_across * args.patches_down) * stride;
+  if (strip == 0) {
+    for (int i = threadIdx.x; i < args.leading_rows * stride; i += kThreads) rows[i] = T(0.0F);
+  }
+  rows += (args.leading_rows + strip * args.patches_across) * stride;
+
+  const int area = args.patch * args.patch;
+  for (int i = threadIdx.x; i < args.patches_across * area; i += kThreads) {
+    const int patch = i / area;
+    const int place = i % area;
+    const int3 rgb =
+        resample(args, image, patch * args.patch + place % args.patch, strip * args.patch + place / args.patch);
+    T* out = rows + patch * stride + place;
+    out[0] = T(fmaf(rgb.x, args.scale[0], args.shift[0]));
+    out[area] = T(fmaf(rgb.y, args.scale[1], args.shift[1]));
+    out[2 * area] = T(fmaf(rgb.z, args.scale[2], args.shift[2]));
+  }
+}
+
+}  // namespace
+
+void resize(const Launch& launch, const ResizeArgs& args) {
+  with_type(launch, [&]<typename T>(T) {
+    enqueue(launch, {args.images.most * args.patches_down, kThreads}, resize_kernel<T>, args);
+  });
+}
+
+}  // namespace fuseline::gpu

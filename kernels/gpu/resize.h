@@ -1,0 +1,35 @@
+// `Resize` on a GPU. The host makes the filter tables, so both sides round alike.
+#pragma once
+
+#include "kernels/gpu/launch.h"
+
+namespace fuseline::gpu {
+
+// A `ResampleTable` as int32 records of (first, count, weights[taps]), one an output pixel.
+struct AxisEntry {
+  int64_t offset = 0;  // Bytes from `ResizeArgs::data`.
+  int32_t taps = 0;    // 0 on both axes if the image has its size already.
+};
+
+struct ImageEntry {
+  int64_t pixels = 0;  // Bytes from `ResizeArgs::data`.
+  int32_t width = 0;
+  AxisEntry horizontal;
+  AxisEntry vertical;
+};
+
+struct ResizeArgs {
+  const ImageEntry* entries = nullptr;
+  const uint8_t* data = nullptr;
+  int patch = 0;
+  int patches_across = 0;
+  int patches_down = 0;
+  int leading_rows = 0;
+  float scale[3] = {};
+  float shift[3] = {};
+  Matrix out;
+  LiveCount images;
+};
+void resize(const Launch& launch, const ResizeArgs& args);
+
+}  // namespace fuseline::gpu

@@ -1,0 +1,118 @@
+// All that the portable kernels use of the vendor's language: 16-bit types, lane exchange and launching.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+#include "kernels/gpu/launch.h"
+
+namespace fuseline::gpu {
+
+using Half = __half;
+using BFloat = __nv_bfloat16;
+
+constexpr int kLanes = 32;
+
+template <typename T>
+__device__ __forceinline__ uint32_t pack(float low, float high) {
+  if constexpr (std::is_same_v<T, Half>) {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  } else {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
+template <typename T>
+__device__ __forceinline__ uint4 pack(const float (&v)[kVector]) {
+  return {pack<T>(v[0], v[1]), pack<T>(v[2], v[3]), pack<T>(v[4], v[5]), pack<T>(v[6], v[7])};
+}
+
+template <typename T>
+__device__ __forceinline__ void unpack(const uint4& bits, float (&v)[kVector]) {
+  const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (std::is_same_v<T, Half>) {
+      const float2 pair = __half22float2(reinterpret_cast<const __half2&>(words[i]));
+      v[2 * i] = pair.x;
+      v[2 * i + 1] = pair.y;
+    } else {
+      v[2 * i] = __uint_as_float(words[i] << 16);
+      v[2 * i + 1] = __uint_as_float(words[i] & 0xffff0000U);
+    }
+  }
+}
+
+// The vector that starts at a row and column.
+__device__ __forceinline__ uint4* vector_at(const Matrix& matrix, int row, int column) {
+  return reinterpret_cast<uint4*>(static_cast<uint16_t*>(matrix.data) + int64_t{row} * matrix.stride + column);
+}
+
+// Reads what an earlier kernel wrote. It skips the L1 cache, which overlapping kernels share.
+template <typename V>
+__device__ __forceinline__ V load_fresh(const V* from) {
+  return __ldcg(from);
+}
+
+__device__ __forceinline__ void load_constants(const float* from, float (&v)[kVector]) {
+  const float4 low = __ldg(reinterpret_cast<const float4*>(from));
+  const float4 high = __ldg(reinterpret_cast<const float4*>(from) + 1);
+  v[0] = low.x, v[1] = low.y, v[2] = low.z, v[3] = low.w;
+  v[4] = high.x, v[5] = high.y, v[6] = high.z, v[7] = high.w;
+}
+
+template <typename V>
+__device__ __forceinline__ V exchange(V value, int lane_mask) {
+  return __shfl_xor_sync(0xffffffffU, value, lane_mask);
+}
+
+// The sum over each aligned group of kWidth lanes, in all of them.
+template <int kWidth = kLanes>
+__device__ __forceinline__ float lane_sum(float value) {
+#pragma unroll
+  for (int mask = 1; mask < kWidth; mask *= 2) value += exchange(value, mask);
+  return value;
+}
+
+// A chained kernel may read only weights and the batch header before `wait_for_previous_kernel`, and write
+// nothing. Every kernel must wait, even with no work: the next one's wait covers only its neighbour.
+__device__ __forceinline__ void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+__device__ __forceinline__ void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+struct Grid {
+  int blocks = 1;
+  int threads = 0;
+  int shared_bytes = 0;
+  int cluster = 1;
+};
+
+template <typename... Args>
+void enqueue(const Launch& launch, const Grid& grid, void (*kernel)(Args...), const Args&... args) {
+  if (grid.shared_bytes > 0) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
+          "reserve shared memory");
+  }
+  cudaLaunchAttribute attributes[2] = {{.id = cudaLaunchAttributeProgrammaticStreamSerialization},
+                                       {.id = cudaLaunchAttributeClusterDimension}};
+  attributes[0].val.programmaticStreamSerializationAllowed = launch.chained ? 1 : 0;
+  attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  const cudaLaunchConfig_t config = {.gridDim = dim3(grid.blocks),
+                                     .blockDim = dim3(grid.threads),
+                                     .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
+                                     .stream = launch.stream,
+                                     .attrs = attributes,
+                                     .numAttrs = grid.cluster > 1 ? 2U : 1U};
+  check(cudaLaunchKernelEx(&config, kernel, args...), "launch a kernel");
+}
+
+// Calls `body` with a value of the launch's element type.
+template <typename Body>
+void with_type(const Launch& launch, Body body) {
+  launch.type == DType::kF16 ? body(Half{}) : body(BFloat{});
+}
+
+}  // namespace fuseline::gpu
