@@ -1,0 +1,10 @@
+# Writes the tiny checkpoints of these tests and the engine's.
+add_library(tiny_models STATIC tiny_models.cc)
+target_link_libraries(tiny_models PUBLIC fuseline_base)
+target_compile_options(tiny_models PRIVATE -O0)
+
+fuseline_test(models
+  SOURCES checkpoint_test.cc configs_test.cc passes_test.cc
+  LIBRARIES fuseline_models tiny_models
+)
+set_target_properties(models_test PROPERTIES UNITY_BUILD ON)
