@@ -2,7 +2,6 @@
 # because drivers from 525 on can run that, while CUDA 13 needs 580.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - cuda-version=12.8
   - cuda-cudart-dev=12.8.90

@@ -1,7 +1,6 @@
 # What ./dev lint and ./dev format run. They install it in .deps/lint.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - clang-22=22.1.0 # Holds the built-in headers that clang-tidy needs.
   - clang-format=22.1.0

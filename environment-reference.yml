@@ -2,7 +2,6 @@
 # .deps/reference, apart from the build's, so that their protobuf does not hold back its gRPC.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - numpy=2.5.4
   - pillow=12.3.0

@@ -1,7 +1,6 @@
 # The compiler and the libraries that build Fuseline. ./dev installs them in .deps/build.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   # Tools
   - ccache=4.14

@@ -58,9 +58,10 @@ create_environment() {
     rmdir "$prefix" 2>/dev/null || die "$prefix is in the way, and is no conda environment; move or remove it"
   fi
   say "installing ${file##*/} in $prefix"
-  # Each manager has its own flag for "yes", but all read these variables.
-  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true PYTHONNOUSERSITE=1 PYTHONPATH='' PIP_USER=0 \
-    PIP_REQUIRE_VIRTUALENV=0 PIP_ROOT_USER_ACTION=ignore \
+  # Each manager has its own flag for "yes", but all read these variables. The user's own channels come after
+  # conda-forge: "nodefaults" in the file would shut them out, but conda 26.7 takes it for a channel's name.
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true CONDA_CHANNEL_PRIORITY=strict PYTHONNOUSERSITE=1 PYTHONPATH='' \
+    PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 PIP_ROOT_USER_ACTION=ignore \
     package_manager env create --quiet --prefix "$prefix" --file "$file" >&2 ||
     die "cannot install ${file##*/}; see the message above, and run this again to retry"
   environment_stamp "$name" >"$prefix/.fuseline-stamp"

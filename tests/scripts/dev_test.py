@@ -24,7 +24,7 @@ echo "${0##*/} $*" >>"$CALLS"
 MANAGER = 'mkdir -p "$5/conda-meta" && cp -r "$PACKAGES" "$5/bin"'
 SERVER = """
 [[ $2 == --help ]] || echo "grpcurl: ${FUSELINE_GRPCURL:-on PATH}; arguments: $(printf '<%s>' "${@:2}")"
-[[ $2 != --help ]] || printf '  %s\n' '--grpc-port UINT [8001]' '--device auto|cpu' '--deterministic    Same bits'
+[[ $2 != --help ]] || printf '  %s\n' '--grpc-port UINT [8001]' '--device auto|cpu' '--deterministic   Bits'
 """
 PACKAGES = {
     "cmake": 'mkdir -p "$5/bin" && : >"$5/build.ninja" && cp "$PACKAGES/fuseline" "$5/bin"',
