@@ -101,9 +101,8 @@ TEST_F(CpuTest, KeepsTheContract) { expect_contract_kept(kCpu); }
 TEST_F(CudaTest, KeepsTheContract) { expect_contract_kept(kCuda); }
 
 TEST_F(CpuTest, RefusesOtherPrecisions) {
-  expect_error(Code::kUnsupported, "use --precision fp32", [] {
-    open_backend(kCpu)->prepare({}, DType::kF16, {1, 1});
-  });
+  expect_error(Code::kUnsupported, "use --precision fp32",
+               [] { open_backend(kCpu)->prepare({}, DType::kF16, {1, 1}); });
 }
 
 TEST_F(CpuTest, CountsWeightsAndSharesOneArena) {

@@ -79,9 +79,8 @@ TEST_F(PassTest, AttentionRefusesWrongShapes) {
 }
 
 TEST_F(PassTest, OtherOpsRefuseWrongShapes) {
-  expect_refused("the position table must be 5x8", [&] {
-    pass_.embed({zeros(9, 8), zeros(5, 4), {}, norm_of(8)});
-  });
+  expect_refused("the position table must be 5x8",
+                 [&] { pass_.embed({zeros(9, 8), zeros(5, 4), {}, norm_of(8)}); });
   expect_refused("the norm's gain", [&] { pass_.embed({zeros(9, 8), zeros(5, 8)}); });
   expect_refused("the norm's gain", [&] { pass_.norm({.in = x_}); });
   expect_refused("patches of 16", [&] { pass_.resize({.width = 8, .height = 32, .patch = 16}); });
