@@ -28,6 +28,7 @@ struct ImageLimits {
 // Decodes a JPEG, PNG or WebP file in any colour mode, and turns it as its EXIF orientation says. Alpha is
 // dropped, 16-bit samples are scaled, colour profiles are not applied, and an animation gives its first
 // frame. Throws kInvalidArgument for another format, a damaged or cut file, or too many pixels. Thread-safe.
+// Pillow differs on one mode alone: it clips 16-bit grey at 255, which leaves the picture white.
 Image decode_image(std::string_view bytes, const ImageLimits& limits = {});
 
 }  // namespace fuseline

@@ -114,7 +114,7 @@ def samples():
 def reference_pixels(file):
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))
     if image.mode == "I;16":
-        # Pillow clips 16-bit grey at 255, which whitens it. We keep the high byte, as it does for 16-bit colour.
+        # Pillow clips 16-bit grey at 255, which whitens it. We keep the high byte, as for colour.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     image.info.pop("transparency", None)
     return np.asarray(image.convert("RGB"))
