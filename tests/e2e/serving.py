@@ -1,0 +1,215 @@
+"""Starts the real server on loopback and calls it. Of gRPC's packages it needs only grpcio and protobuf."""
+
+import functools
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import types
+import urllib.request
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+from google.protobuf import descriptor_pb2, message_factory
+
+PROTO = Path(__file__).resolve().parents[2] / "proto"
+SERVICE = "fuseline.v1.Inference"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+PATIENCE = 300  # Seconds. Only a hang comes near it.
+CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # A connection of its own, so that it counts as another caller.
+]
+
+
+@functools.cache
+def messages():
+    """The message classes, from FUSELINE_TEST_DESCRIPTORS if that names a compiled descriptor set.
+
+    Unlike generated code, such a file works with any version of protobuf.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.environ.get("FUSELINE_TEST_DESCRIPTORS")
+        if not path:
+            path = f"{folder}/inference.binpb"
+            protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{PROTO}", f"--descriptor_set_out={path}"]
+            subprocess.run([*protoc, "fuseline/v1/inference.proto"], check=True)
+        files = descriptor_pb2.FileDescriptorSet.FromString(Path(path).read_bytes()).file
+    classes = message_factory.GetMessages(files)
+    return types.SimpleNamespace(**{name.rsplit(".", 1)[1]: cls for name, cls in classes.items()})
+
+
+def as_input(value):
+    """A str is a text, bytes an image, a tuple a pair and a list token ids. A dict is an Input's fields."""
+    if isinstance(value, str):
+        return {"text": value}
+    if isinstance(value, bytes):
+        return {"image": value}
+    if isinstance(value, tuple):
+        return {"pair": {"first": value[0], "second": value[1]}}
+    if isinstance(value, list):
+        return {"tokens": {"ids": value}}
+    return value
+
+
+def request(method, inputs, **fields):
+    return getattr(messages(), f"{method}Request")(inputs=[as_input(value) for value in inputs], **fields)
+
+
+def vectors_of(response):
+    return np.array([list(embedding.values) for embedding in response.embeddings], np.float32)
+
+
+def cosines(a, b):
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    assert a.shape == b.shape
+    return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
+
+
+def refusal(action):
+    """The status code's name and the message of a call that must fail."""
+    with pytest.raises(grpc.RpcError) as failure:
+        action()
+    return failure.value.code().name, failure.value.details()
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
+
+
+class Client:
+    """One connection. `defaults` are fields for every request, such as the model."""
+
+    def __init__(self, address, **defaults):
+        self.channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+        self.defaults = defaults
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.channel.close()
+
+    def raw(self, method):
+        """The method, taking a request's bytes."""
+        response = getattr(messages(), f"{method}Response")
+        return self.channel.unary_unary(f"/{SERVICE}/{method}", response_deserializer=response.FromString)
+
+    def encode(self, method, inputs, **fields):
+        return request(method, inputs, **self.defaults | fields).SerializeToString()
+
+    def start(self, method, inputs, timeout=PATIENCE, **fields):
+        return self.raw(method).future(self.encode(method, inputs, **fields), timeout=timeout)
+
+    def call(self, method, inputs, timeout=PATIENCE, **fields):
+        return self.raw(method)(self.encode(method, inputs, **fields), timeout=timeout)
+
+    def embed(self, inputs, **fields):
+        return vectors_of(self.call("Embed", inputs, **fields))
+
+    def logits(self, inputs, **fields):
+        """[inputs, labels], in the labels' own order."""
+        results = self.call("Classify", inputs, raw_scores=True, **fields).classifications
+        return np.array([[s.score for s in sorted(r.scores, key=lambda s: s.index)] for r in results])
+
+    def models(self):
+        return {model.name: model for model in self.raw("ListModels")(b"", timeout=PATIENCE).models}
+
+
+def clean_environment(extra=None):
+    """This process's environment without the user's own Fuseline settings."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("FUSELINE_")} | (extra or {})
+
+
+class Server:
+    """A running `fuseline serve` on free ports. Leaving its `with` block checks that it stops cleanly."""
+
+    def __init__(self, program, *arguments, env=None, prefix=()):
+        defaults = {"FUSELINE_GRPC_PORT": "0", "FUSELINE_METRICS_PORT": "0", "FUSELINE_DEVICE": "cpu"}
+        wrapper = shlex.split(os.environ.get("FUSELINE_TEST_WRAPPER", ""))
+        self.process = subprocess.Popen(
+            [*prefix, *wrapper, program, "serve", *map(str, arguments)],
+            env=clean_environment(defaults | (env or {})),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+        )
+        self.lines = []
+        self.reader = threading.Thread(target=lambda: [self.lines.append(x) for x in self.process.stdout])
+        self.reader.start()
+        self.pid = self.process.pid
+        try:
+            wait_until(lambda: SERVICE in self.log or not self.reader.is_alive(), "the server is ready")
+            ready = re.search(r"ready: gRPC on (\S+), metrics on (http\S+/metrics)", self.log)
+            assert ready, f"the server did not start:\n{self.log}"
+        except BaseException:
+            self.process.kill()
+            raise
+        self.address, self.metrics_url = ready.groups()
+        # A wrapper such as compute-sanitizer does not pass signals on, so they go to its descendant.
+        while wrapper and (children := self.children()):
+            self.pid = children[0]
+
+    def children(self):
+        lists = Path(f"/proc/{self.pid}/task").glob("*/children")
+        return [int(pid) for path in lists for pid in path.read_text().split()]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        if self.process.poll() is None:
+            os.kill(self.pid, signal.SIGTERM)
+        try:
+            status = self.wait()
+        finally:
+            self.process.kill()
+        assert failure or status == 0, f"the server ended with status {status}:\n{self.log}"
+
+    @property
+    def log(self):
+        return "".join(self.lines)
+
+    def wait(self):
+        status = self.process.wait(PATIENCE)
+        self.reader.join()
+        return status
+
+    def client(self, **defaults):
+        return Client(self.address, **defaults)
+
+    def metrics_text(self):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(self.metrics_url, timeout=PATIENCE) as response:
+            return response.read().decode()
+
+    def samples(self, name, **labels):
+        """The labels and value of each series of `name` that has these labels."""
+        found = []
+        for own, value in re.findall(rf"^{name}\{{(.*)\}} (\S+)$", self.metrics_text(), re.MULTILINE):
+            own = {key: json.loads(text) for key, text in re.findall(r'(\w+)=("(?:[^"\\]|\\.)*")', own)}
+            if labels.items() <= own.items():
+                found.append((own, float(value)))
+        return found
+
+    def metric(self, name, **labels):
+        found = self.samples(name, **labels)
+        assert found, f"there is no series {name} with {labels}"
+        return sum(value for _, value in found)
+
+    def wait_until_idle(self):
+        wait_until(lambda: self.metric("fuseline_admitted_calls") == 0, "every permit has come back")
+        for gauge in ("fuseline_queue_depth", "fuseline_admitted_inputs", "fuseline_admitted_bytes"):
+            assert self.metric(gauge) == 0
