@@ -1,6 +1,6 @@
 // Decodes one model's images no faster than the devices take them.
 //
-// A decoded image is ten or more times its file, so a queue of them would dwarf the model. Calls therefore
+// A decoded image is often ten times its file, so a queue of them would dwarf the model. Calls therefore
 // wait here encoded, and decoding pauses while two batches' worth of pixels wait for each device. Callers
 // take turns an image at a time, and so do one caller's calls.
 #pragma once

@@ -125,6 +125,10 @@ void read_embedder(const fs::path& folder, const std::vector<Config>& chain, Sen
       const Config config = Config::read(path / "config.json");
       modules.pooling = pooling_of(config);
       modules.pools_prompt = config["include_prompt"].flag_or(true);
+      const auto prompt = modules.prompts.find(modules.default_prompt_name);
+      if (!modules.pools_prompt && prompt != modules.prompts.end() && !prompt->second.empty()) {
+        config["include_prompt"].unsupported("only true for a model with a default prompt");
+      }
     } else if (i > 1 && type == "Dense" && !modules.normalizes) {
       modules.dense_folders.push_back(path);
     } else if (i > 1 && type == "Normalize") {

@@ -157,16 +157,19 @@ TEST(Configs, BothFormatsOfSentenceTransformersAreRead) {
   folder.write("modules.json", R"([
       {"path": "", "type": "sentence_transformers.base.modules.transformer.Transformer"},
       {"path": "1_Pooling", "type": "sentence_transformers.sentence_transformer.modules.pooling.Pooling"}])");
-  folder.write("1_Pooling/config.json", R"({"pooling_mode": "lasttoken", "include_prompt": false})");
+  folder.write("1_Pooling/config.json", R"({"pooling_mode": "lasttoken", "include_prompt": true})");
   folder.write("sentence_bert_config.json", R"({"transformer_task": "feature-extraction",
       "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}}})");
   folder.write("config_sentence_transformers.json",
                R"({"prompts": {"q": "query: "}, "default_prompt_name": "q"})");
   const SentenceModules current = read_model(folder.path()).modules;
   EXPECT_EQ(current.pooling, Pooling::kLast);
-  EXPECT_FALSE(current.pools_prompt || current.normalizes || current.max_tokens);
+  EXPECT_FALSE(current.normalizes || current.max_tokens);
   EXPECT_THAT(current.prompts, ElementsAre(Pair("document", ""), Pair("q", "query: "), Pair("query", "")));
   EXPECT_EQ(current.default_prompt_name, "q");
+
+  folder.write("1_Pooling/config.json", R"({"include_prompt": false})");
+  EXPECT_THAT(reading(folder), AllOf(StartsWith("unsupported"), HasSubstr("include_prompt is false")));
 }
 
 TEST(Configs, TheImageProcessorBecomesOneScaleAndShift) {
