@@ -165,12 +165,11 @@ def test_bert_errs_no_more_than_twice_as_much_as_transformers(served, checkpoint
     generator = np.random.default_rng(0)
     lengths = [1, 2, 3, 15, 16, 17, 63, 64, 65, 127, 128, 129, 255, 256, 257, 511, 512]
     lengths += generator.integers(1, 513, 47 if ON_GPU else 3).tolist()
+    # Each input has a few words of its own, or the means of long ones would all be alike.
+    words = generator.integers(0, NAN_TOKEN, (len(lengths), 6))
     inputs = [
-        {
-            "ids": generator.integers(0, NAN_TOKEN, n).tolist(),
-            "type_ids": generator.integers(0, 2, n).tolist(),
-        }
-        for n in lengths
+        {"ids": generator.choice(own, n).tolist(), "type_ids": generator.integers(0, 2, n).tolist()}
+        for own, n in zip(words, lengths)
     ]
 
     def forward(model):

@@ -22,19 +22,22 @@ OUTLIERS = [5, 77, 100]
 def randomise(model):
     torch.manual_seed(0)
     for parameter in model.parameters():
-        parameter.normal_(0, 0.5 if parameter.dim() > 1 else 0.05)
-    peaked = 0
+        parameter.normal_(0, 0.5 if parameter.dim() > 1 else 0.03)
+    peaked, feed_forward = 0, []
     for name, module in model.named_modules():
         if isinstance(module, torch.nn.LayerNorm):
             module.weight.normal_(1, 0.1)
         elif isinstance(module, torch.nn.Linear | torch.nn.Conv2d):
-            # Scores have a deviation near 3. Other layers are weak enough that the stack is not chaotic.
+            # Scores have a deviation near 3. Stronger other layers would make the stack forget its input.
             scores = re.search(r"(query|key|q_proj|k_proj)$", name) is not None
             peaked += scores
-            module.weight.normal_(0, (1.75 if scores else 0.6) * module.weight[0].numel() ** -0.5)
+            gain = 1.75 if scores else 2.0 if isinstance(module, torch.nn.Conv2d) else 0.5
+            module.weight.normal_(0, gain * module.weight[0].numel() ** -0.5)
             if module.weight.shape[1] == model.config.intermediate_size:
-                module.weight[OUTLIERS] *= 8
-                module.bias[OUTLIERS] += torch.tensor([6.0, -9.0, 4.0])
+                feed_forward.append(module)
+    # The residual stream carries them on from here. Added at every layer, they would swamp it.
+    feed_forward[0].weight[OUTLIERS] *= 8
+    feed_forward[0].bias[OUTLIERS] += torch.tensor([8.0, -12.0, 6.0])
     assert peaked == 2 * model.config.num_hidden_layers
     return model.eval()
 
