@@ -144,23 +144,15 @@ void add_linear_cases(std::vector<Case>& cases) {
   for (const Product& product : kProducts) {
     cases.push_back({name_of(product), [&product](Draft& d) { write_product(product, d); }});
   }
-  cases.insert(cases.end(), {{"linear_unequal_parts", unequal_parts},
-                             {"linear_slices", slices},
-                             {"small_linear_positions",
-                              [](Draft& d) {
-                                positions(d, 17, 72, 64, false, {1, 9});
-                              }},
-                             {"linear_positions",
-                              [](Draft& d) {
-                                positions(d, 197, 64, 768, false, {3, 1, 64, 8, 16});
-                              }},
-                             {"linear_positions_norm",
-                              [](Draft& d) {
-                                positions(d, 50, 588, 384, true, {3, 1, 32});
-                              }},
-                             {"linear_positions_across_sequences", positions_across_sequences},
-                             {"linear_row_a_sequence", row_a_sequence},
-                             {"linear_activation_tails", far_tails}});
+  cases.insert(cases.end(),
+               {{"linear_unequal_parts", unequal_parts},
+                {"linear_slices", slices},
+                {"small_linear_positions", [](Draft& d) { positions(d, 17, 72, 64, false, {1, 9}); }},
+                {"linear_positions", [](Draft& d) { positions(d, 197, 64, 768, false, {3, 1, 64, 8, 16}); }},
+                {"linear_positions_norm", [](Draft& d) { positions(d, 50, 588, 384, true, {3, 1, 32}); }},
+                {"linear_positions_across_sequences", positions_across_sequences},
+                {"linear_row_a_sequence", row_a_sequence},
+                {"linear_activation_tails", far_tails}});
 }
 
 }  // namespace fuseline::check

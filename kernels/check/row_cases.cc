@@ -93,14 +93,8 @@ void add_row_cases(std::vector<Case>& cases) {
   cases.insert(
       cases.end(),
       {{"small_embed", [](Draft& d) { embed(d, 64, 2, DType::kF32, {1}); }},
-       {"embed_384",
-        [](Draft& d) {
-          embed(d, 384, 2, DType::kF32, {1, 500, 3});
-        }},
-       {"embed_768_stored_fp16",
-        [](Draft& d) {
-          embed(d, 768, 3, DType::kF16, {1, 100});
-        }},
+       {"embed_384", [](Draft& d) { embed(d, 384, 2, DType::kF32, {1, 500, 3}); }},
+       {"embed_768_stored_fp16", [](Draft& d) { embed(d, 768, 3, DType::kF16, {1, 100}); }},
        {"embed_1024_no_types", [](Draft& d) { embed(d, 1024, 0, DType::kBF16, {2}); }},
        {"embed_72", [](Draft& d) { embed(d, 72, 1, DType::kF32, {2}); }},
        {"small_norm", [](Draft& d) { norm(d, 72, {}, 1e-5F, kSmall); }},
@@ -111,22 +105,10 @@ void add_row_cases(std::vector<Case>& cases) {
        {"norm_3072", [](Draft& d) { norm(d, 3072, {}, 1e-5F, kSmall); }},
        {"norm_10", [](Draft& d) { norm(d, 10, {}, 1e-5F, kSmall); }},
        {"norm_slices", norm_of_slices},
-       {"small_pool",
-        [](Draft& d) {
-          pool(d, 72, {1, 2, 33, 8, 70, 1}, {1});
-        }},
-       {"pool_384",
-        [](Draft& d) {
-          pool(d, 384, {1, 1, 2, 7, 8, 9, 31, 32, 33, 129}, {1, 600, 3});
-        }},
-       {"pool_768_long",
-        [](Draft& d) {
-          pool(d, 768, {512, 197, 2000, 255}, {1});
-        }},
-       {"pool_10",
-        [](Draft& d) {
-          pool(d, 10, {1, 2, 33, 8, 70, 1, 5, 4, 3, 16}, {50});
-        }},
+       {"small_pool", [](Draft& d) { pool(d, 72, {1, 2, 33, 8, 70, 1}, {1}); }},
+       {"pool_384", [](Draft& d) { pool(d, 384, {1, 1, 2, 7, 8, 9, 31, 32, 33, 129}, {1, 600, 3}); }},
+       {"pool_768_long", [](Draft& d) { pool(d, 768, {512, 197, 2000, 255}, {1}); }},
+       {"pool_10", [](Draft& d) { pool(d, 10, {1, 2, 33, 8, 70, 1, 5, 4, 3, 16}, {50}); }},
        {"pool_slices", pool_of_slices},
        {"pool_zeros", pool_of_zeros}});
   add_resize_cases(cases, Filter::kBilinear, "bilinear");

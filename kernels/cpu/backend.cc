@@ -113,7 +113,9 @@ class CpuProgram final : public HostProgram {
     views_.resize(placed_.size());
   }
 
-  float* at(size_t buffer) const { return workspace_.arena.floats() + plan_.offsets[buffer] / sizeof(float); }
+  float* at(size_t buffer) const {
+    return reinterpret_cast<float*>(workspace_.arena.data() + plan_.offsets[buffer]);
+  }
   size_t scratch_bytes() const { return sizeof(float) * scratch_floats_ * workspace_.team.threads(); }
 
   bool only_live_rows_changed(const BatchShape& shape) const {
@@ -146,7 +148,7 @@ class CpuProgram final : public HostProgram {
 
 class CpuBackend final : public HostBackend {
  public:
-  // Beyond about 2,048 tokens a batch gains no speed, and costs memory and latency.
+  // 2,048 tokens fill many tiles a thread. A larger batch would cost memory and latency.
   explicit CpuBackend(const BackendOptions& options)
       : HostBackend({.id = "cpu",
                      .name = processor_name(),

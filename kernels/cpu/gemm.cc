@@ -25,7 +25,7 @@ struct Gemm::State {
   };
   struct Thread {
     dnnl::stream stream;
-    memory weights, scratch;
+    memory weights, bias, scratch;
     std::vector<Operands> operands;  // One a height.
   };
 
@@ -49,11 +49,12 @@ Gemm::Gemm(const GemmShape& shape, int threads) : state_(std::make_unique<State>
 
     // The tallest product chooses the weights' layout, and the others take it.
     state.packed = {{shape.depth, shape.columns}, kFloat, memory::format_tag::any};
+    const memory::desc bias({1, shape.columns}, kFloat, memory::format_tag::ab);
     memory::dim scratch_bytes = 1;
     for (const int height : kHeights) {
       const memory::desc in({height, shape.depth}, kFloat, memory::dims{shape.in_stride, 1});
       const memory::desc out({height, shape.columns}, kFloat, memory::dims{shape.out_stride, 1});
-      const dnnl::matmul::primitive_desc product(state.engine, in, state.packed, out, options);
+      const dnnl::matmul::primitive_desc product(state.engine, in, state.packed, bias, out, options);
       state.packed = product.weights_desc();
       state.products.emplace_back(product);
       scratch_bytes = std::max(scratch_bytes, static_cast<memory::dim>(product.scratchpad_desc().get_size()));
@@ -65,6 +66,7 @@ Gemm::Gemm(const GemmShape& shape, int threads) : state_(std::make_unique<State>
     for (State::Thread& thread : state.threads) {
       thread.stream = dnnl::stream(state.engine);
       thread.weights = {state.packed, state.engine, DNNL_MEMORY_NONE};
+      thread.bias = {bias, state.engine, DNNL_MEMORY_NONE};
       thread.scratch = {{{scratch_bytes}, memory::data_type::u8, memory::format_tag::a}, state.engine};
     }
     state.plain = {{shape.depth, shape.columns}, kFloat, memory::format_tag::ba};
@@ -85,17 +87,20 @@ void Gemm::pack(const float* weights, std::byte* packed, int thread) const {
   state_->packer.execute(state_->threads[thread].stream, from, to);
 }
 
-void Gemm::multiply(const float* in, const std::byte* packed, float* out, int rows, int thread) const {
+void Gemm::multiply(const float* in, const std::byte* packed, const float* bias, float* out, int rows,
+                    int thread) const {
   const State::Thread& own = state_->threads[thread];
   own.weights.set_data_handle(const_cast<std::byte*>(packed));
+  own.bias.set_data_handle(const_cast<float*>(bias));
   for (size_t i = 0; i < kHeights.size(); ++i) {
     const State::Operands& operands = own.operands[i];
     for (; rows >= kHeights[i]; rows -= kHeights[i]) {
       operands.in.set_data_handle(const_cast<float*>(in));
       operands.out.set_data_handle(out);
       // The C call takes its arguments without building a hash map first.
-      const std::array<dnnl_exec_arg_t, 4> arguments{{{DNNL_ARG_SRC, operands.in.get()},
+      const std::array<dnnl_exec_arg_t, 5> arguments{{{DNNL_ARG_SRC, operands.in.get()},
                                                       {DNNL_ARG_WEIGHTS, own.weights.get()},
+                                                      {DNNL_ARG_BIAS, own.bias.get()},
                                                       {DNNL_ARG_DST, operands.out.get()},
                                                       {DNNL_ARG_SCRATCHPAD, own.scratch.get()}}};
       const dnnl_status_t status = dnnl_primitive_execute(state_->products[i].get(), own.stream.get(),

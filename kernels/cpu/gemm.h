@@ -18,9 +18,9 @@ struct GemmShape {
   auto operator<=>(const GemmShape&) const = default;
 };
 
-// out[rows, columns] = in[rows, depth] * weights^T in strict fp32, on the calling thread. oneDNN generates
-// code for one row count at a time, so the constructor makes a ladder of them, from which any count is put
-// together. Construct and use it inside `Team::for_each`.
+// out[rows, columns] = in[rows, depth] * weights^T + bias in strict fp32, on the calling thread. oneDNN
+// generates code for one row count at a time, so the constructor makes a ladder of them, from which any count
+// is put together. Construct and use it inside `Team::for_each`.
 class Gemm {
  public:
   static constexpr int kTallest = 192;
@@ -35,7 +35,8 @@ class Gemm {
   // From dense weights[columns, depth].
   void pack(const float* weights, std::byte* packed, int thread) const;
 
-  void multiply(const float* in, const std::byte* packed, float* out, int rows, int thread) const;
+  void multiply(const float* in, const std::byte* packed, const float* bias, float* out, int rows,
+                int thread) const;
 
  private:
   struct State;

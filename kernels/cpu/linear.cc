@@ -48,11 +48,11 @@ class LinearKernel final : public Kernel {
       const Panel& panel = panels_[task % panels];
       const int first = tile_starts_[task / panels];
       const int end = tile_starts_[task / panels + 1];
-      panel.gemm->multiply(in.row(first), weights_.data() + panel.offset, out.row(first) + panel.first,
-                           end - first, thread);
+      panel.gemm->multiply(in.row(first), weights_.data() + panel.offset, &bias_[panel.first],
+                           out.row(first) + panel.first, end - first, thread);
       for (int r = first; r < end; ++r) {
         float* x = out.row(r) + panel.first;
-        activate_row(x, &bias_[panel.first], panel.columns, activation_);
+        activate_row(x, panel.columns, activation_);
         if (residual) add_row(x, residual.row(r) + panel.first, panel.columns);
         if (positions) add_row(x, positions.row(r % period_) + panel.first, panel.columns);
       }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cpu/instruction_sets.h"
+
 // Highway compiles this file once for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd.cc"
@@ -89,8 +91,7 @@ HWY_INLINE Vector gelu_tanh(Vector x) {
 }
 
 void add_row(float* x, const float* other, int columns) {
-  update(
-      x, columns, [](Vector a, Vector b) HWY_ATTR { return hn::Add(a, b); }, other);
+  update(x, columns, [](Vector a, Vector b) HWY_ATTR { return hn::Add(a, b); }, other);
 }
 
 void max_row(float* x, const float* other, int columns) {
@@ -99,26 +100,21 @@ void max_row(float* x, const float* other, int columns) {
   update(x, columns, larger, other);
 }
 
-void activate_row(float* x, const float* bias, int columns, Activation activation) {
+void activate_row(float* x, int columns, Activation activation) {
   switch (activation) {
     case Activation::kNone:
-      add_row(x, bias, columns);
       break;
     case Activation::kGelu:
-      update(
-          x, columns, [](Vector a, Vector b) HWY_ATTR { return gelu(hn::Add(a, b)); }, bias);
+      update(x, columns, [](Vector a) HWY_ATTR { return gelu(a); });
       break;
     case Activation::kGeluTanh:
-      update(
-          x, columns, [](Vector a, Vector b) HWY_ATTR { return gelu_tanh(hn::Add(a, b)); }, bias);
+      update(x, columns, [](Vector a) HWY_ATTR { return gelu_tanh(a); });
       break;
     case Activation::kRelu:
-      update(
-          x, columns, [](Vector a, Vector b) HWY_ATTR { return relu(hn::Add(a, b)); }, bias);
+      update(x, columns, [](Vector a) HWY_ATTR { return relu(a); });
       break;
     case Activation::kTanh:
-      update(
-          x, columns, [](Vector a, Vector b) HWY_ATTR { return hn::Tanh(kTag, hn::Add(a, b)); }, bias);
+      update(x, columns, [](Vector a) HWY_ATTR { return hn::Tanh(kTag, a); });
       break;
   }
 }
@@ -249,8 +245,8 @@ void add_row(float* x, const float* other, int columns) { HWY_DYNAMIC_DISPATCH(a
 
 void max_row(float* x, const float* other, int columns) { HWY_DYNAMIC_DISPATCH(max_row)(x, other, columns); }
 
-void activate_row(float* x, const float* bias, int columns, Activation activation) {
-  HWY_DYNAMIC_DISPATCH(activate_row)(x, bias, columns, activation);
+void activate_row(float* x, int columns, Activation activation) {
+  HWY_DYNAMIC_DISPATCH(activate_row)(x, columns, activation);
 }
 
 void normalize_row(float* x, const float* gain, const float* bias, int columns, float epsilon) {

@@ -23,8 +23,8 @@ void add_row(float* x, const float* other, int columns);
 // x = max(x, other), where NaN wins.
 void max_row(float* x, const float* other, int columns);
 
-// x = activation(x + bias)
-void activate_row(float* x, const float* bias, int columns, Activation activation);
+// x = activation(x)
+void activate_row(float* x, int columns, Activation activation);
 
 // LayerNorm, in place.
 void normalize_row(float* x, const float* gain, const float* bias, int columns, float epsilon);

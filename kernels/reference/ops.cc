@@ -205,19 +205,19 @@ void Evaluation::compute(const Norm& op, Matrix& out) const {
 
 void Evaluation::compute(const Attention& op, Matrix& out) const {
   const int size = op.head_size();
-  parallel_for(threads_, int64_t{sequences()} * op.heads, [&](int64_t task) {
-    const auto s = static_cast<int>(task / op.heads);
-    const auto head = static_cast<int>(task % op.heads);
-    const int key_head = head / (op.heads / op.key_heads);
-    const Value q = op.q.slice(head * size, size);
-    const Value k = op.k.slice(key_head * size, size);
-    const Value v = op.v.slice(key_head * size, size);
+  parallel_for(threads_, rows(op.q.rows), [&](int64_t r) {
+    const int64_t s =
+        op.q.rows == Rows::kTokens ? std::ranges::upper_bound(offsets_, r) - offsets_.begin() - 1 : r;
     const int length = batch_.sequences[s].length;
-
     std::vector<double> weights(length);
-    for (int r = first_row(q.rows, s); r < first_row(q.rows, s + 1); ++r) {
+    for (int head = 0; head < op.heads; ++head) {
+      const int key_head = head / (op.heads / op.key_heads);
+      const Value q = op.q.slice(head * size, size);
+      const Value k = op.k.slice(key_head * size, size);
+      const Value v = op.v.slice(key_head * size, size);
       for (int t = 0; t < length; ++t)
         weights[t] = round(op.scale * dot(row(q, r), row(k, offsets_[s] + t), size));
+
       const double largest = std::ranges::max(weights);
       double total = 0;
       for (double& weight : weights) {

@@ -6,6 +6,10 @@ fuseline_test(kernels
     table_test.cc
   LIBRARIES fuseline_check
 )
+if(FUSELINE_CPU)
+  target_sources(kernels_test PRIVATE instruction_sets_test.cc)
+  target_link_libraries(kernels_test PRIVATE hwy::hwy)
+endif()
 # GoogleTest's headers are then read once.
 set_target_properties(kernels_test PROPERTIES UNITY_BUILD ON)
 
