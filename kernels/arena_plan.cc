@@ -9,7 +9,9 @@ namespace fuseline {
 ArenaPlan plan_arena(std::span<const BufferUse> buffers, bool guarded) {
   constexpr size_t kAlignment = ArenaPlan::kAlignment;
   const size_t guard = guarded ? kAlignment : 0;
-  const auto extent = [&](size_t i) { return (buffers[i].bytes + kAlignment - 1) / kAlignment * kAlignment + guard; };
+  const auto extent = [&](size_t i) {
+    return (buffers[i].bytes + kAlignment - 1) / kAlignment * kAlignment + guard;
+  };
 
   // Largest first, each into the lowest gap that it fits.
   std::vector<size_t> order(buffers.size());
@@ -22,8 +24,8 @@ ArenaPlan plan_arena(std::span<const BufferUse> buffers, bool guarded) {
     const size_t i = order[placed];
     taken.clear();
     for (const size_t other : std::span(order).first(placed)) {
-      const bool together =
-          buffers[other].first_step <= buffers[i].last_step && buffers[i].first_step <= buffers[other].last_step;
+      const bool together = buffers[other].first_step <= buffers[i].last_step &&
+                            buffers[i].first_step <= buffers[other].last_step;
       if (together || guarded) taken.emplace_back(plan.offsets[other], plan.offsets[other] + extent(other));
     }
     std::ranges::sort(taken);

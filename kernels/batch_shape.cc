@@ -109,7 +109,8 @@ WorkModel::WorkModel(const Step& step, DType precision) {
     row.flops += kNormFlops * columns;
   } else if (const auto* pool = std::get_if<Pool>(&step.op)) {
     Work& read = a_row(pool->in.rows);
-    if (pool->in.rows == Rows::kTokens && (pool->pooling == Pooling::kFirst || pool->pooling == Pooling::kLast)) {
+    if (pool->in.rows == Rows::kTokens &&
+        (pool->pooling == Pooling::kFirst || pool->pooling == Pooling::kLast)) {
       row.bytes += std::exchange(read.bytes, 0);
     } else {
       read.flops += columns;
@@ -136,7 +137,8 @@ Work WorkModel::operator()(const BatchShape& shape) const {
 void require_precision(const DeviceInfo& device, DType precision) {
   if (std::ranges::find(device.precisions, precision) != device.precisions.end()) return;
   std::string choices;
-  for (const DType type : device.precisions) choices += text("{}{}", choices.empty() ? "" : " or ", dtype_name(type));
+  for (const DType type : device.precisions)
+    choices += text("{}{}", choices.empty() ? "" : " or ", dtype_name(type));
   fail(Code::kUnsupported, "{} does not compute in {}; use --precision {}", device.id, dtype_name(precision),
        choices);
 }

@@ -19,7 +19,8 @@ GpuCount count_gpus() {
   std::error_code ignored;
   if (std::filesystem::exists("/dev/nvidiactl", ignored)) {
     fail(Code::kUnsupported,
-         "this machine has an NVIDIA GPU, but this build has no CUDA back end; rebuild it, or use --device cpu");
+         "this machine has an NVIDIA GPU, but this build has no CUDA back end; rebuild it, or use --device "
+         "cpu");
   }
   return {.why_none = "this build has no CUDA back end"};
 }
@@ -41,7 +42,8 @@ std::vector<Device> parse_gpus(std::string_view list, std::string_view request) 
     std::string_view number = list.substr(begin, end - begin);
     if (number.starts_with("cuda:")) number.remove_prefix(5);
     int index = -1;
-    const auto parsed = std::from_chars(std::to_address(number.begin()), std::to_address(number.end()), index);
+    const auto parsed =
+        std::from_chars(std::to_address(number.begin()), std::to_address(number.end()), index);
     if (index < 0 || parsed.ptr != std::to_address(number.end())) refuse(request);
     devices.push_back({DeviceKind::kCuda, index});
     begin = end + 1;

@@ -38,7 +38,8 @@ std::vector<Value> Step::reads() const {
   std::vector<Value> values;
   if (const auto* linear = std::get_if<Linear>(&op)) values = {linear->in, linear->residual};
   if (const auto* norm = std::get_if<Norm>(&op)) values = {norm->in, norm->residual};
-  if (const auto* attention = std::get_if<Attention>(&op)) values = {attention->q, attention->k, attention->v};
+  if (const auto* attention = std::get_if<Attention>(&op))
+    values = {attention->q, attention->k, attention->v};
   if (const auto* pool = std::get_if<Pool>(&op)) values = {pool->in};
   std::erase_if(values, [](const Value& value) { return !value; });
   return values;
@@ -72,8 +73,8 @@ Value Pass::embed(Embed op) {
 
 Value Pass::resize(Resize op) {
   if (op.patch < 1 || op.width < op.patch || op.height < op.patch || op.leading_rows < 0) {
-    fail(Code::kInvalidArgument, "resize: a {}x{} image cannot be cut into patches of {}", op.width, op.height,
-         op.patch);
+    fail(Code::kInvalidArgument, "resize: a {}x{} image cannot be cut into patches of {}", op.width,
+         op.height, op.patch);
   }
   return add(op, "resize", op.columns(), Rows::kTokens);
 }
@@ -90,7 +91,8 @@ Value Pass::linear(Linear op) {
   const Rows rows = op.in.rows;
   if (op.residual) require_like(name, "the residual", op.residual, columns, rows);
   if (op.positions) require_shape(name, "the position table", op.positions, op.positions.rows, columns);
-  if (op.residual && op.positions) fail(Code::kInvalidArgument, "{}: give a residual or positions, not both", name);
+  if (op.residual && op.positions)
+    fail(Code::kInvalidArgument, "{}: give a residual or positions, not both", name);
   if (op.norm) require_norm(name, op.norm, columns);
   return add(std::move(op), name, columns, rows);
 }
@@ -123,7 +125,8 @@ Value Pass::attention(Attention op) {
   require_like("attention", "k", op.k, op.key_heads * op.head_size(), Rows::kTokens);
   require_like("attention", "v", op.v, op.k.columns, Rows::kTokens);
   if (op.scale == 0) op.scale = 1 / std::sqrt(static_cast<float>(op.head_size()));
-  if (!(op.scale > 0)) fail(Code::kInvalidArgument, "attention: the scale must be positive, not {}", op.scale);
+  if (!(op.scale > 0))
+    fail(Code::kInvalidArgument, "attention: the scale must be positive, not {}", op.scale);
   return add(op, "attention", op.q.columns, op.q.rows);
 }
 

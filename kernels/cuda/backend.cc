@@ -1,5 +1,5 @@
-// Runs plans as CUDA graphs. Two slots take batches in turn, each on a stream of its own: a slot's copies overlap
-// the other's kernels, and only the kernels wait for each other, since they share the arena.
+// Runs plans as CUDA graphs. Two slots take batches in turn, each on a stream of its own: a slot's copies
+// overlap the other's kernels, and only the kernels wait for each other, since they share the arena.
 #include "kernels/cuda/backend.h"
 
 #include <algorithm>
@@ -66,12 +66,13 @@ class CudaBackend final : public Backend {
     cudaDeviceProp gpu{};
     check(cudaGetDeviceProperties(&gpu, index), "describe the GPU");
     multiprocessors_ = gpu.multiProcessorCount;
-    info_ = {.id = text("cuda:{}", index),
-             .name = gpu.name,
-             .precisions = {DType::kF16, DType::kBF16},
-             .in_flight = kSlots,
-             // A row of GEMM tiles for each multiprocessor, so that every GEMM is a whole number of waves.
-             .batch = {.tokens = 128 * multiprocessors_, .sequences = 2048, .image_bytes = int64_t{96} << 20}};
+    info_ = {
+        .id = text("cuda:{}", index),
+        .name = gpu.name,
+        .precisions = {DType::kF16, DType::kBF16},
+        .in_flight = kSlots,
+        // A row of GEMM tiles for each multiprocessor, so that every GEMM is a whole number of waves.
+        .batch = {.tokens = 128 * multiprocessors_, .sequences = 2048, .image_bytes = int64_t{96} << 20}};
   }
 
   const DeviceInfo& info() const override { return info_; }
@@ -80,8 +81,8 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Program> prepare(const Pass& pass, DType precision, const Capacity& capacity) override {
     require_precision(info_, precision);
     select();
-    auto program = std::make_unique<CudaProgram>(Plan(pass, precision, capacity, guarded_, slots_[0].stream.get()),
-                                                 memory_bytes_);
+    auto program = std::make_unique<CudaProgram>(
+        Plan(pass, precision, capacity, guarded_, slots_[0].stream.get()), memory_bytes_);
     const Plan& plan = program->plan;
     grow(arena_, arena_bytes_, plan.arena_bytes);
     for (Slot& slot : slots_) {
@@ -108,10 +109,13 @@ class CudaBackend final : public Backend {
     slot.shape = shape;
     slot.key = {token_bucket(shape.tokens, plan.rules.capacity().tokens), index, batch.timed};
 
-    const size_t bytes = BatchLayout(plan.rules, plan.tilings, slot.key.bucket).write(batch, shape, slot.batch.host.get());
-    check(cudaMemcpyAsync(slot.batch.device.get(), slot.batch.host.get(), bytes, cudaMemcpyHostToDevice, stream),
+    const size_t bytes =
+        BatchLayout(plan.rules, plan.tilings, slot.key.bucket).write(batch, shape, slot.batch.host.get());
+    check(cudaMemcpyAsync(slot.batch.device.get(), slot.batch.host.get(), bytes, cudaMemcpyHostToDevice,
+                          stream),
           "upload a batch");
-    if (in_flight_ > 0) check(cudaStreamWaitEvent(stream, slots_[oldest_].computed.get()), "order two batches");
+    if (in_flight_ > 0)
+      check(cudaStreamWaitEvent(stream, slots_[oldest_].computed.get()), "order two batches");
     if (guarded_) poison(plan, arena_.get(), stream);
     upload_inputs(plan, batch, slot);
     compute(slot);
@@ -147,14 +151,16 @@ class CudaBackend final : public Backend {
     }
     for (size_t i = 0; slot.key.timed && i < plan.kernels.size(); ++i) {
       const Kernel& kernel = plan.kernels[i];
-      out.kernels.push_back({kernel.name, seconds_between(slot.marks[i], slot.marks[i + 1]), kernel.work(slot.shape)});
+      out.kernels.push_back(
+          {kernel.name, seconds_between(slot.marks[i], slot.marks[i + 1]), kernel.work(slot.shape)});
     }
     return out;
   }
 
   double replay() override {
     Slot& slot = slots_[newest_];
-    if (slot.program == nullptr || in_flight_ > 0) fail(Code::kInvalidArgument, "there is no finished batch to replay");
+    if (slot.program == nullptr || in_flight_ > 0)
+      fail(Code::kInvalidArgument, "there is no finished batch to replay");
     select();
     compute(slot);
     check(cudaEventSynchronize(slot.computed.get()), "run a batch");
@@ -213,7 +219,8 @@ class CudaBackend final : public Backend {
     Launch launch = {.stream = slot.stream.get(), .type = plan.type, .multiprocessors = multiprocessors_};
     const auto mark = [&](size_t index) {
       if (!slot.key.timed) return;
-      check(cudaEventRecordWithFlags(slot.marks[index].get(), launch.stream, cudaEventRecordExternal), "time a kernel");
+      check(cudaEventRecordWithFlags(slot.marks[index].get(), launch.stream, cudaEventRecordExternal),
+            "time a kernel");
     };
     mark(0);
     for (size_t i = 0; i < plan.kernels.size(); ++i) {

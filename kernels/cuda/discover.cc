@@ -11,9 +11,11 @@ GpuCount count_cuda_gpus() {
   int count = 0;
   const cudaError_t result = cudaGetDeviceCount(&count);
   if (result == cudaSuccess && count > 0) return {.count = count};
-  if (result == cudaSuccess || result == cudaErrorNoDevice) return {.why_none = "the NVIDIA driver shows no GPU"};
+  if (result == cudaSuccess || result == cudaErrorNoDevice)
+    return {.why_none = "the NVIDIA driver shows no GPU"};
 
-  // A driver library can be installed where there is no GPU, and a container can have a GPU without the library.
+  // A driver library can be installed where there is no GPU, and a container can have a GPU without the
+  // library.
   std::error_code ignored;
   if (!std::filesystem::exists("/dev/nvidiactl", ignored) && !std::filesystem::exists("/dev/dxg", ignored)) {
     return {.why_none = "no NVIDIA driver is running"};
@@ -21,16 +23,19 @@ GpuCount count_cuda_gpus() {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
     fail(Code::kUnavailable,
-         "this machine has a GPU, but NVIDIA's driver library (libcuda.so.1) does not load; install it, or use "
+         "this machine has a GPU, but NVIDIA's driver library (libcuda.so.1) does not load; install it, or "
+         "use "
          "--device cpu");
   }
   if (result == cudaErrorInsufficientDriver) {
     fail(Code::kUnavailable,
-         "the NVIDIA driver runs CUDA {}.{}, but this build needs CUDA {}; update the driver, rebuild with an older "
+         "the NVIDIA driver runs CUDA {}.{}, but this build needs CUDA {}; update the driver, rebuild with "
+         "an older "
          "toolkit, or use --device cpu",
          driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
   }
-  fail(Code::kUnavailable, "the NVIDIA driver failed: {}; repair it, or use --device cpu", cudaGetErrorString(result));
+  fail(Code::kUnavailable, "the NVIDIA driver failed: {}; repair it, or use --device cpu",
+       cudaGetErrorString(result));
 }
 
 void require_usable_cuda_gpu(int index) {
@@ -38,8 +43,8 @@ void require_usable_cuda_gpu(int index) {
   gpu::check(cudaGetDeviceProperties(&gpu, index), "describe the GPU");
   if (gpu.major != 9 || gpu.minor != 0) {
     fail(Code::kUnsupported,
-         "cuda:{} ({}) has compute capability {}.{}, but the kernels need 9.0 (H100, H200); use --device cpu", index,
-         std::string_view(gpu.name), gpu.major, gpu.minor);
+         "cuda:{} ({}) has compute capability {}.{}, but the kernels need 9.0 (H100, H200); use --device cpu",
+         index, std::string_view(gpu.name), gpu.major, gpu.minor);
   }
 }
 

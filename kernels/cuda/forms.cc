@@ -2,15 +2,17 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/sm90/gemm.h"
+#include "kernels/gpu/moments.h"
 
 namespace fuseline::gpu {
 namespace {
 
 bool applies_norm(const Step& reader, const Value& value) {
-  const auto is_part = [&](const Value& read) { return read.id == value.id && read.columns != value.columns; };
+  const auto is_part = [&](const Value& read) {
+    return read.id == value.id && read.columns != value.columns;
+  };
   if (std::ranges::any_of(reader.reads(), is_part)) return false;
-  if (std::holds_alternative<Pool>(reader.op)) return true;
+  if (const auto* pool = std::get_if<Pool>(&reader.op)) return pool->pooling != Pooling::kMax;
   const auto* linear = std::get_if<Linear>(&reader.op);
   if (linear == nullptr) return false;
   if (linear->in.id == value.id) return !linear->residual && !linear->positions;
@@ -19,14 +21,14 @@ bool applies_norm(const Step& reader, const Value& value) {
 
 bool all_readers_apply_norm(const Pass& pass, const Value& value) {
   const auto is_value = [&](const Value& read) { return read.id == value.id; };
-  return std::ranges::none_of(pass.outputs(), is_value) && std::ranges::all_of(pass.steps(), [&](const Step& step) {
+  return std::ranges::none_of(pass.outputs(), is_value) &&
+         std::ranges::all_of(pass.steps(), [&](const Step& step) {
            return std::ranges::none_of(step.reads(), is_value) || applies_norm(step, value);
          });
 }
 
 bool can_store_moments(const Step& step) {
-  const auto* linear = std::get_if<Linear>(&step.op);
-  return linear != nullptr && linear->activation == Activation::kNone && sm90::can_keep_moments(step.out.columns);
+  return std::holds_alternative<Linear>(step.op) && can_keep_moments(step.out.columns);
 }
 
 }  // namespace
@@ -42,7 +44,8 @@ std::vector<Form> choose_forms(const Pass& pass) {
     } else if (const auto* norm = std::get_if<Norm>(&step.op); norm != nullptr && !norm->residual) {
       maker = &pass.steps()[norm->in.id];
       const auto* before = std::get_if<Linear>(&maker->op);
-      if (before != nullptr && !before->norm && maker->out.columns == step.out.columns) weights = &norm->weights;
+      if (before != nullptr && !before->norm && maker->out.columns == step.out.columns)
+        weights = &norm->weights;
     }
     if (weights != nullptr && can_store_moments(*maker) && all_readers_apply_norm(pass, step.out)) {
       forms.back() = {.owner = maker->out.id, .pending = weights};

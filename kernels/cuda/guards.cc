@@ -18,7 +18,8 @@ void poison(const Plan& plan, std::byte* arena, cudaStream_t stream) {
 bool guards_hold(const Plan& plan, const BatchShape& shape, const std::byte* arena, cudaStream_t stream) {
   const auto untouched = [&](size_t offset, size_t bytes) {
     std::vector<uint8_t> copy(bytes);
-    check(cudaMemcpyAsync(copy.data(), arena + offset, bytes, cudaMemcpyDeviceToHost, stream), "read a guard");
+    check(cudaMemcpyAsync(copy.data(), arena + offset, bytes, cudaMemcpyDeviceToHost, stream),
+          "read a guard");
     check(cudaStreamSynchronize(stream), "run a batch");
     return std::ranges::all_of(copy, [](uint8_t byte) { return byte == kPoison; });
   };
@@ -27,7 +28,8 @@ bool guards_hold(const Plan& plan, const BatchShape& shape, const std::byte* are
     const int live = shape.rows(buffer.rows);
     const int dead = std::min(plan.rules.most_rows(buffer.rows) - live, kTallestTile);
     return untouched(buffer.offset - ArenaPlan::kAlignment, ArenaPlan::kAlignment) &&
-           untouched(buffer.offset + live * buffer.row_bytes(), dead * buffer.row_bytes() + ArenaPlan::kAlignment);
+           untouched(buffer.offset + live * buffer.row_bytes(),
+                     dead * buffer.row_bytes() + ArenaPlan::kAlignment);
   });
 }
 

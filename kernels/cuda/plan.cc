@@ -16,7 +16,7 @@ struct MomentsPlace {
   float epsilon = 0;
 
   float2* parts(const Frame& frame) const { return static_cast<float2*>(place.in(frame.arena).data); }
-  sm90::RowMoments in(const Frame& frame) const { return {parts(frame), epsilon}; }
+  RowMoments in(const Frame& frame) const { return {parts(frame), epsilon}; }
 };
 
 class Planner {
@@ -40,7 +40,8 @@ class Planner {
  private:
   void place_values(bool guarded) {
     std::vector<int> last = pass_.last_uses();
-    for (size_t id = 0; id < last.size(); ++id) last[forms_[id].owner] = std::max(last[forms_[id].owner], last[id]);
+    for (size_t id = 0; id < last.size(); ++id)
+      last[forms_[id].owner] = std::max(last[forms_[id].owner], last[id]);
 
     std::vector<BufferUse> uses;
     const auto reserve = [&](const Value& value, int columns, int stride) {
@@ -51,10 +52,11 @@ class Planner {
     for (const Step& step : pass_.steps()) {
       const Value& value = step.out;
       const Form& form = forms_[value.id];
-      buffer_of_.push_back(form.owner == value.id ? reserve(value, value.columns, round_up(value.columns, kVector))
-                                                  : buffer_of_[form.owner]);
+      buffer_of_.push_back(form.owner == value.id
+                               ? reserve(value, value.columns, round_up(value.columns, kVector))
+                               : buffer_of_[form.owner]);
       // A value's moments are the buffer after its own.
-      const int width = value.columns / sm90::kMomentColumns * static_cast<int>(sizeof(float2) / sizeof(uint16_t));
+      const int width = value.columns / kMomentColumns * static_cast<int>(sizeof(float2) / sizeof(uint16_t));
       if (form.has_moments) reserve(value, width, width);
     }
     const ArenaPlan arena = plan_arena(uses, guarded);
@@ -72,16 +74,17 @@ class Planner {
   Place place(const Step& step, const Value& value) const {
     if (!value) return {};
     if (value.first_column % kVector != 0) {
-      fail(Code::kUnsupported, "{}: on a GPU a column range must start at a multiple of {}, not at {}", step.name,
-           kVector, value.first_column);
+      fail(Code::kUnsupported, "{}: on a GPU a column range must start at a multiple of {}, not at {}",
+           step.name, kVector, value.first_column);
     }
     return place_at_any_column(value);
   }
 
-  // For the kernels in which a warp holds a row.
+  // For the kernels that hold a whole row.
   Place row_place(const Step& step, const Value& value) const {
     if (value.columns > kWidestRow) {
-      fail(Code::kUnsupported, "{}: on a GPU a row may have {} columns, not {}", step.name, kWidestRow, value.columns);
+      fail(Code::kUnsupported, "{}: on a GPU a row may have {} columns, not {}", step.name, kWidestRow,
+           value.columns);
     }
     return place(step, value);
   }
@@ -133,10 +136,9 @@ class Planner {
     const Place in = place(step, op.in);
     const Place residual = place(step, op.residual);
     const Place out = place(step, step.out);
-    const MomentsPlace in_moments = moments(op.in);
-    const MomentsPlace residual_moments = moments(op.residual);
-    const MomentsPlace out_moments = {forms_[step.out.id].has_moments ? plan_.buffers[buffer_of_[step.out.id] + 1]
-                                                                      : Place{}};
+    const MomentsPlace in_moments = moments(op.residual ? op.residual : op.in);
+    const MomentsPlace out_moments = {
+        forms_[step.out.id].has_moments ? plan_.buffers[buffer_of_[step.out.id] + 1] : Place{}};
     const PackedLinear packed = plan_.weights.linear(op, pending(op.in), pending(op.residual));
     const auto period = static_cast<int>(op.positions.rows);
     append(step, [=, activation = op.activation](const Launch& launch, const Frame& frame) {
@@ -145,14 +147,13 @@ class Planner {
       const LiveCount rows = frame.rows(out.rows);
       const int guess = ceil_div(frame.layout.most_rows(Rows::kTokens), kUsualLength);
       sm90::gemm(launch, {.in = in.in(frame.arena),
-                          .in_moments = in_moments.in(frame),
                           .weights = packed.weights,
                           .bias = packed.bias,
                           .activation = activation,
                           .residual = period > 0 ? packed.positions : residual.in(frame.arena),
                           .residual_period = period,
-                          .residual_moments = residual_moments.in(frame),
                           .residual_gain = packed.residual_gain,
+                          .moments = in_moments.in(frame),
                           .out = out.in(frame.arena),
                           .out_moments = out_moments.parts(frame),
                           .rows = rows,
@@ -170,7 +171,8 @@ class Planner {
     const Place residual = place(step, op.residual);
     const Place out = place(step, step.out);
     append(step, [=, constants = plan_.weights.norm(op.weights)](const Launch& launch, const Frame& frame) {
-      norm(launch, {in.in(frame.arena), residual.in(frame.arena), out.in(frame.arena), constants, frame.rows(out.rows)});
+      norm(launch, {in.in(frame.arena), residual.in(frame.arena), out.in(frame.arena), constants,
+                    frame.rows(out.rows)});
     });
   }
 
@@ -204,17 +206,23 @@ class Planner {
   void add(const Step& step, const Pool& op) {
     const Place in = row_place(step, op.in);
     const Place out = place(step, step.out);
-    const NormConstants constants = pending(op.in) != nullptr ? plan_.weights.norm(*pending(op.in)) : NormConstants{};
+    const NormConstants constants =
+        pending(op.in) != nullptr ? plan_.weights.norm(*pending(op.in)) : NormConstants{};
+    const MomentsPlace in_moments = moments(op.in);
     // A pooled vector that is a result goes there at once, unrounded.
-    const size_t result = std::ranges::find_if(pass_.outputs(), [&](const Value& value) {
-                            return value.id == step.out.id && value.columns == step.out.columns;
-                          }) - pass_.outputs().begin();
+    const size_t result =
+        std::ranges::find_if(pass_.outputs(),
+                             [&](const Value& value) {
+                               return value.id == step.out.id && value.columns == step.out.columns;
+                             }) -
+        pass_.outputs().begin();
     const bool is_result = result < written_.size();
     const size_t first = is_result ? plan_.results[result].first : 0;
     if (is_result) written_[result] = true;
     append(step, [=](const Launch& launch, const Frame& frame) {
       pool(launch, {.entries = frame.layout.sequences(frame.batch),
                     .in = in.in(frame.arena),
+                    .moments = in_moments.in(frame),
                     .norm = constants,
                     .row_a_sequence = in.rows == Rows::kSequences,
                     .pooling = op.pooling,
@@ -226,10 +234,11 @@ class Planner {
   }
 
   void add_result(const Value& value, size_t first) {
-    plan_.kernels.push_back({"output", WorkModel::widening(value, plan_.type),
-                             [first, in = place_at_any_column(value)](const Launch& launch, const Frame& frame) {
-                               widen(launch, {in.in(frame.arena), frame.results + first, frame.rows(in.rows)});
-                             }});
+    plan_.kernels.push_back(
+        {"output", WorkModel::widening(value, plan_.type),
+         [first, in = place_at_any_column(value)](const Launch& launch, const Frame& frame) {
+           widen(launch, {in.in(frame.arena), frame.results + first, frame.rows(in.rows)});
+         }});
   }
 
   const Pass& pass_;

@@ -6,8 +6,8 @@ namespace fuseline::gpu {
 
 void check(cudaError_t result, const char* action) {
   if (result == cudaSuccess) return;
-  fail(result == cudaErrorMemoryAllocation ? Code::kResourceExhausted : Code::kUnavailable, "CUDA could not {}: {}",
-       action, cudaGetErrorString(result));
+  fail(result == cudaErrorMemoryAllocation ? Code::kResourceExhausted : Code::kUnavailable,
+       "CUDA could not {}: {}", action, cudaGetErrorString(result));
 }
 
 Stream make_stream() {
@@ -27,7 +27,8 @@ DeviceMemory allocate_on_device(size_t bytes) {
   const cudaError_t result = cudaMalloc(&memory, bytes);
   if (result == cudaErrorMemoryAllocation) {
     fail(Code::kResourceExhausted,
-         "the GPU has no room for {} MiB more; lower --max-batch-tokens, or serve fewer models", (bytes >> 20) + 1);
+         "the GPU has no room for {} MiB more; lower --max-batch-tokens, or serve fewer models",
+         (bytes >> 20) + 1);
   }
   check(result, "allocate device memory");
   return DeviceMemory(static_cast<std::byte*>(memory));

@@ -59,7 +59,8 @@ ImageEntry write_image(const Resize& op, const ImageView& image, std::byte* base
   if (image.width != op.width || image.height != op.height) {
     const ResampleTable across = resample_table(image.width, op.width, op.filter);
     const ResampleTable down = resample_table(image.height, op.height, op.filter);
-    on_host = resamples_vertically_first(image, op.height) || record_bytes(across) + record_bytes(down) > spare_bytes(op);
+    on_host = resamples_vertically_first(image, op.height) ||
+              record_bytes(across) + record_bytes(down) > spare_bytes(op);
     if (!on_host) {
       entry.horizontal = write_table(across, base, end);
       entry.vertical = write_table(down, base, end);
@@ -92,7 +93,8 @@ BatchLayout::BatchLayout(const BatchRules& rules, const std::vector<Tiling>& til
   size_t end = 0;
   const auto place = [&](size_t bytes) { return std::exchange(end, round_up(end + bytes, kAlignment)); };
   place((kFirstTileCount + tilings.size()) * sizeof(int32_t));
-  for (const Tiling& tiling : tilings) tiles_at_.push_back(place(most_tiles(tiling) * sizeof(sm90::AttentionTile)));
+  for (const Tiling& tiling : tilings)
+    tiles_at_.push_back(place(most_tiles(tiling) * sizeof(sm90::AttentionTile)));
   sequences_at_ = place(sequences_ * sizeof(SequenceEntry));
   tokens_at_ = place(rules.takes_ids() ? tokens_ * sizeof(TokenEntry) : 0);
   images_at_ = place(resize ? sequences_ * sizeof(ImageEntry) : 0);
@@ -124,8 +126,8 @@ size_t BatchLayout::write(const Batch& batch, const BatchShape& shape, std::byte
   counts[0] = shape.tokens;
   counts[1] = shape.sequences;
   for (size_t i = 0; i < tilings_.size(); ++i) {
-    counts[kFirstTileCount + i] =
-        write_tiles({sequences, batch.sequences.size()}, tilings_[i], at<sm90::AttentionTile>(to, tiles_at_[i]));
+    counts[kFirstTileCount + i] = write_tiles({sequences, batch.sequences.size()}, tilings_[i],
+                                              at<sm90::AttentionTile>(to, tiles_at_[i]));
   }
 
   size_t end = pixels_at_;
@@ -152,8 +154,12 @@ const SequenceEntry* BatchLayout::sequences(const std::byte* base) const {
   return at<SequenceEntry>(base, sequences_at_);
 }
 
-const TokenEntry* BatchLayout::tokens(const std::byte* base) const { return at<TokenEntry>(base, tokens_at_); }
+const TokenEntry* BatchLayout::tokens(const std::byte* base) const {
+  return at<TokenEntry>(base, tokens_at_);
+}
 
-const ImageEntry* BatchLayout::images(const std::byte* base) const { return at<ImageEntry>(base, images_at_); }
+const ImageEntry* BatchLayout::images(const std::byte* base) const {
+  return at<ImageEntry>(base, images_at_);
+}
 
 }  // namespace fuseline::gpu

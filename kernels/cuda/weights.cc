@@ -14,7 +14,8 @@ namespace {
 double fold_norm(const std::vector<float>& gain, const std::vector<float>& shift, std::vector<float>& row) {
   const double bias = std::transform_reduce(row.begin(), row.end(), shift.begin(), 0.0);
   std::ranges::transform(row, gain, row.begin(), std::multiplies{});
-  const auto mean = static_cast<float>(std::reduce(row.begin(), row.end(), 0.0) / static_cast<double>(row.size()));
+  const auto mean =
+      static_cast<float>(std::reduce(row.begin(), row.end(), 0.0) / static_cast<double>(row.size()));
   for (float& weight : row) weight -= mean;
   return bias;
 }
@@ -43,14 +44,14 @@ const float* DeviceWeights::constants(std::vector<float> values) {
   return static_cast<const float*>(upload(values.data(), values.size() * sizeof(float)));
 }
 
-Matrix DeviceWeights::table(const Tensor& tensor) {
+Matrix DeviceWeights::table(const Tensor& tensor, int extra_rows) {
   if (!tensor) return {};
   const auto columns = static_cast<int>(tensor.columns);
   const int stride = round_up(columns, kVector);
-  std::vector<uint16_t> packed(tensor.rows * stride);
+  std::vector<uint16_t> packed((tensor.rows + extra_rows) * stride);
   std::vector<float> row(columns);
-  for (int64_t r = 0; r < tensor.rows; ++r) {
-    tensor.read_row(r, row.data());
+  for (int64_t r = 0; r < tensor.rows + extra_rows; ++r) {
+    tensor.read_row(r % tensor.rows, row.data());
     narrow(row, &packed[r * stride]);
   }
   tensor.release_pages();
@@ -61,7 +62,8 @@ NormConstants DeviceWeights::norm(const NormWeights& weights) {
   return {constants(weights.gain.floats()), constants(weights.bias.floats()), weights.epsilon};
 }
 
-PackedLinear DeviceWeights::linear(const Linear& op, const NormWeights* in_norm, const NormWeights* residual_norm) {
+PackedLinear DeviceWeights::linear(const Linear& op, const NormWeights* in_norm,
+                                   const NormWeights* residual_norm) {
   const int inputs = op.in.columns;
   const int stride = round_up(inputs, kVector);
   const std::vector<float> gain = in_norm != nullptr ? in_norm->gain.floats() : std::vector<float>();
@@ -83,7 +85,7 @@ PackedLinear DeviceWeights::linear(const Linear& op, const NormWeights* in_norm,
   }
 
   PackedLinear result = {.weights = {upload(packed.data(), packed.size() * sizeof(uint16_t)), inputs, stride},
-                         .positions = table(op.positions)};
+                         .positions = table(op.positions, sm90::kPeriodPadding)};
   if (residual_norm != nullptr) {
     std::ranges::transform(bias, residual_norm->bias.floats(), bias.begin(), std::plus{});
     result.residual_gain = constants(residual_norm->gain.floats());

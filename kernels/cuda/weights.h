@@ -21,7 +21,8 @@ class DeviceWeights {
  public:
   DeviceWeights(DType type, cudaStream_t stream) : type_(type), stream_(stream) {}
 
-  Matrix table(const Tensor& tensor);  // Empty for an absent tensor.
+  // Empty for an absent tensor. After its last row it starts over, for `extra_rows`.
+  Matrix table(const Tensor& tensor, int extra_rows = 0);
   NormConstants norm(const NormWeights& weights);
   // Folds in the norms, if any, that are pending on the op's input and on its residual.
   PackedLinear linear(const Linear& op, const NormWeights* in_norm, const NormWeights* residual_norm);

@@ -1,95 +1,118 @@
 // The kernels that make a pass's results: pooling, a block a sequence, and the copy to fp32.
 #include <algorithm>
 
-#include "kernels/gpu/row.cuh"
+#include "kernels/gpu/moments.cuh"
+#include "kernels/gpu/row_ops.h"
 
 namespace fuseline::gpu {
 namespace {
 
-constexpr int kWarps = 16;
-constexpr int kThreads = kWarps * kLanes;
+constexpr int kThreads = 1024;
+constexpr int kWarps = kThreads / kLanes;
+constexpr int kRowsInFlight = 6;  // A thread.
 
 // Unlike fmaxf, it keeps a NaN: an overflow must reach the caller.
-__device__ float combine(bool maximum, float a, float b) { return !maximum ? a + b : (a > b || a != a) ? a : b; }
+template <bool kMax>
+__device__ float combine(float a, float b) {
+  return !kMax ? a + b : (a > b || a != a) ? a : b;
+}
 
-template <typename T, int kSlots>
-__global__ void __launch_bounds__(kThreads) pool_kernel(const PoolArgs args) {
-  __shared__ float partials[kWarps][kSlotColumns];
-  __shared__ float squares[kWarps];
-  const int warp = threadIdx.x / kLanes;
+// Threads stand in teams, each as wide as a row, that take the rows in rotation.
+struct Teams {
+  int width;
+  int count = kThreads / width;
+  int mine = threadIdx.x / width;
+  int column = threadIdx.x % width * kVector;
+};
+
+// Leaves each team's result in `partials`, as [team, width * kVector].
+template <typename T, bool kMax>
+__device__ void reduce_rows(const PoolArgs& args, const Teams& teams, int first, int count, float* partials) {
+  __shared__ Standardizer rows[kThreads];
+  float total[kVector];
+#pragma unroll
+  for (float& value : total) value = kMax ? -INFINITY : 0;
+
+  for (int done = 0; done < count; done += kThreads) {
+    const int chunk = min(count - done, kThreads);
+    __syncthreads();
+    if (threadIdx.x < chunk)
+      rows[threadIdx.x] = standardizer_of(args.moments, first + done + threadIdx.x, args.in.columns);
+    __syncthreads();
+    for (int r = teams.mine; teams.mine < teams.count && r < chunk; r += kRowsInFlight * teams.count) {
+      uint4 packed[kRowsInFlight];
+#pragma unroll
+      for (int j = 0; j < kRowsInFlight; ++j) {
+        const int row = r + j * teams.count;
+        packed[j] = row < chunk ? load_fresh(vector_at(args.in, first + done + row, teams.column)) : uint4{};
+      }
+#pragma unroll
+      for (int j = 0; j < kRowsInFlight; ++j) {
+        if (r + j * teams.count >= chunk) break;
+        const Standardizer row = rows[r + j * teams.count];
+        float v[kVector];
+        unpack<T>(packed[j], v);
+#pragma unroll
+        for (int i = 0; i < kVector; ++i)
+          total[i] = combine<kMax>(total[i], fmaf(v[i], row.scale, row.shift));
+      }
+    }
+  }
+  auto* out = reinterpret_cast<float4*>(partials + threadIdx.x * kVector);
+  out[0] = {total[0], total[1], total[2], total[3]};
+  out[1] = {total[4], total[5], total[6], total[7]};
+  __syncthreads();
+}
+
+__device__ float block_sum(float value) {
+  __shared__ float sums[kWarps];
+  value = lane_sum(value);
+  if (threadIdx.x % kLanes == 0) sums[threadIdx.x / kLanes] = value;
+  __syncthreads();
+  return lane_sum<kWarps>(sums[threadIdx.x % kWarps]);
+}
+
+template <typename T, bool kMax>
+__global__ void __launch_bounds__(kThreads) pool_kernel(const __grid_constant__ PoolArgs args) {
+  __shared__ __align__(16) float partials[kThreads * kVector];
   const int columns = args.in.columns;
-  const bool maximum = args.pooling == Pooling::kMax;
-  // A sum commutes with the norm's gain and bias, so they are applied once, at the end.
-  const bool affine_last = args.norm.gain != nullptr && !maximum;
+  const Teams teams = {ceil_div(columns, kVector)};
 
   let_next_kernel_start();
   const int sequences = *args.sequences.live;
+  SequenceEntry entry = args.entries[blockIdx.x];
+  // A row with a pending norm is no wider than the block.
+  const bool pending = args.moments.parts != nullptr && threadIdx.x < columns;
+  const float gain = pending ? args.norm.gain[threadIdx.x] : 1;
+  const float bias = pending ? args.norm.bias[threadIdx.x] : 0;
   wait_for_previous_kernel();
 
   for (int sequence = blockIdx.x; sequence < sequences; sequence += gridDim.x) {
-    const SequenceEntry entry = args.entries[sequence];
+    if (sequence != blockIdx.x) entry = args.entries[sequence];
     int first = args.row_a_sequence ? sequence : entry.first_row;
     int count = args.row_a_sequence ? 1 : entry.length;
     if (args.pooling == Pooling::kLast) first += count - 1;
     if (args.pooling == Pooling::kLast || args.pooling == Pooling::kFirst) count = 1;
+    reduce_rows<T, kMax>(args, teams, first, count, partials);
 
-    Row<T, kSlots> total{columns};
-    PackedRow<kSlots> next;
-    if (warp < count) next.load(args.in, first + warp);
-    for (int r = warp; r < count; r += kWarps) {
-      Row<T, kSlots> row{columns};
-      row.add(next);
-      if (r + kWarps < count) next.load(args.in, first + r + kWarps);
-      if (affine_last) {
-        row.standardize(args.norm.epsilon);
-      } else if (args.norm.gain != nullptr) {
-        row.normalize(args.norm);
+    float squares = 0;
+    for (int column = threadIdx.x; column < columns; column += kThreads) {
+      float value = partials[column];
+      for (int team = 1; team < min(teams.count, count); ++team) {
+        value = combine<kMax>(value, partials[team * teams.width * kVector + column]);
       }
-#pragma unroll
-      for (int s = 0; s < kSlots; ++s) {
-#pragma unroll
-        for (int i = 0; i < kVector; ++i) {
-          total.v[s][i] = r == warp ? row.v[s][i] : combine(maximum, total.v[s][i], row.v[s][i]);
-        }
-      }
+      value = fmaf(value, gain, bias * count);  // A sum commutes with them.
+      if (args.pooling == Pooling::kMean) value /= count;
+      if (args.pooling == Pooling::kSumOverRootLength) value /= sqrtf(count);
+      partials[column] = value;
+      squares = fmaf(value, value, squares);
     }
-
-    // Across the warps, a slot at a time: thread t ends with column t of each slot.
-    float result[kSlots];
-    float square_sum = 0;
-#pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-      result[s] = 0;
-      if (s * kSlotColumns >= columns) continue;
-#pragma unroll
-      for (int i = 0; i < kVector; ++i) partials[warp][slot_column(0) + i] = total.v[s][i];
-      __syncthreads();
-      const int column = s * kSlotColumns + threadIdx.x;
-      if (threadIdx.x < kSlotColumns && column < columns) {
-        float value = partials[0][threadIdx.x];
-        for (int w = 1; w < min(kWarps, count); ++w) value = combine(maximum, value, partials[w][threadIdx.x]);
-        if (affine_last) value = fmaf(value, args.norm.gain[column], args.norm.bias[column] * count);
-        if (args.pooling == Pooling::kMean) value /= count;
-        if (args.pooling == Pooling::kSumOverRootLength) value /= sqrtf(count);
-        result[s] = value;
-        square_sum = fmaf(value, value, square_sum);
-      }
-      __syncthreads();
-    }
-
-    float scale = 1;
-    if (args.normalize && entry.normalize != 0) {
-      square_sum = lane_sum(square_sum);
-      if (threadIdx.x % kLanes == 0) squares[warp] = square_sum;
-      __syncthreads();
-      scale = 1 / fmaxf(sqrtf(lane_sum<kWarps>(squares[threadIdx.x % kWarps])), 1e-12F);
-    }
-#pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-      const int column = s * kSlotColumns + threadIdx.x;
-      if (threadIdx.x >= kSlotColumns || column >= columns) continue;
-      static_cast<T*>(args.out.data)[int64_t{sequence} * args.out.stride + column] = T(result[s] * scale);
-      if (args.floats != nullptr) args.floats[int64_t{sequence} * columns + column] = result[s] * scale;
+    const float scale =
+        args.normalize && entry.normalize != 0 ? 1 / fmaxf(sqrtf(block_sum(squares)), 1e-12F) : 1;
+    for (int column = threadIdx.x; column < columns; column += kThreads) {
+      const float value = partials[column] * scale;
+      static_cast<T*>(args.out.data)[int64_t{sequence} * args.out.stride + column] = T(value);
+      if (args.floats != nullptr) args.floats[int64_t{sequence} * columns + column] = value;
     }
   }
 }
@@ -108,19 +131,22 @@ __global__ void __launch_bounds__(kThreads) widen_kernel(const WidenArgs args) {
 }
 
 Grid looping_grid(const Launch& launch, const LiveCount& count) {
-  return {std::min(count.most, 2 * launch.multiprocessors), kThreads};
+  return {std::min(count.most, launch.multiprocessors), kThreads};
 }
 
 }  // namespace
 
 void pool(const Launch& launch, const PoolArgs& args) {
-  with_row_type(launch, args.in.columns, [&]<typename T, typename Slots>(T, Slots) {
-    enqueue(launch, looping_grid(launch, args.sequences), pool_kernel<T, Slots::value>, args);
+  static_assert(kMomentColumns * kMostMomentParts <= kThreads && kWidestRow <= kThreads * kVector);
+  with_type(launch, [&]<typename T>(T) {
+    enqueue(launch, looping_grid(launch, args.sequences),
+            args.pooling == Pooling::kMax ? pool_kernel<T, true> : pool_kernel<T, false>, args);
   });
 }
 
 void widen(const Launch& launch, const WidenArgs& args) {
-  with_type(launch, [&]<typename T>(T) { enqueue(launch, looping_grid(launch, args.rows), widen_kernel<T>, args); });
+  with_type(launch,
+            [&]<typename T>(T) { enqueue(launch, looping_grid(launch, args.rows), widen_kernel<T>, args); });
 }
 
 }  // namespace fuseline::gpu

@@ -1,5 +1,5 @@
-// A block makes one strip of patches, and a thread one pixel at a time. It redoes the horizontal filter for each
-// row that it needs, which costs less than a second pass through memory at the sizes that are staged.
+// A block makes one strip of patches, and a thread one pixel at a time. It redoes the horizontal filter for
+// each row that it needs, which costs less than a second pass through memory at the sizes that are staged.
 #include "kernels/gpu/resize.h"
 #include "kernels/gpu/shim.cuh"
 #include "kernels/include/resize.h"
@@ -33,7 +33,8 @@ __device__ int3 resample(const ResizeArgs& args, const ImageEntry& image, int x,
       line = {line.x + in[0] * weight, line.y + in[1] * weight, line.z + in[2] * weight};
     }
     const int weight = down[2 + j];
-    sum = {sum.x + to_byte(line.x) * weight, sum.y + to_byte(line.y) * weight, sum.z + to_byte(line.z) * weight};
+    sum = {sum.x + to_byte(line.x) * weight, sum.y + to_byte(line.y) * weight,
+           sum.z + to_byte(line.z) * weight};
   }
   return {to_byte(sum.x), to_byte(sum.y), to_byte(sum.z)};
 }
@@ -60,8 +61,8 @@ __global__ void __launch_bounds__(kThreads) resize_kernel(const __grid_constant_
   for (int i = threadIdx.x; i < args.patches_across * area; i += kThreads) {
     const int patch = i / area;
     const int place = i % area;
-    const int3 rgb =
-        resample(args, image, patch * args.patch + place % args.patch, strip * args.patch + place / args.patch);
+    const int3 rgb = resample(args, image, patch * args.patch + place % args.patch,
+                              strip * args.patch + place / args.patch);
     T* out = rows + patch * stride + place;
     out[0] = T(fmaf(rgb.x, args.scale[0], args.shift[0]));
     out[area] = T(fmaf(rgb.y, args.scale[1], args.shift[1]));

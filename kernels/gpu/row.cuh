@@ -1,4 +1,5 @@
-// A row spread over a warp's registers: slot s of lane l holds the vector at column (s * kLanes + l) * kVector.
+// A row spread over a warp's registers: slot s of lane l holds the vector at column (s * kLanes + l) *
+// kVector.
 #pragma once
 
 #include "kernels/gpu/row_ops.h"
@@ -8,7 +9,9 @@ namespace fuseline::gpu {
 
 constexpr int kSlotColumns = kLanes * kVector;
 
-__device__ __forceinline__ int slot_column(int slot) { return slot * kSlotColumns + threadIdx.x % kLanes * kVector; }
+__device__ __forceinline__ int slot_column(int slot) {
+  return slot * kSlotColumns + threadIdx.x % kLanes * kVector;
+}
 
 // As stored. Loading is apart from use, so that several rows can be on their way at once.
 template <int kSlots>
@@ -39,8 +42,7 @@ struct Row {
     }
   }
 
-  // To mean 0 and variance 1.
-  __device__ void standardize(float epsilon) {
+  __device__ void normalize(const NormConstants& norm) {
     float sum = 0;
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
@@ -57,16 +59,7 @@ struct Row {
         squares = fmaf(v[s][i], v[s][i], squares);
       }
     }
-    const float scale = rsqrtf(lane_sum(squares) / columns + epsilon);
-#pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-#pragma unroll
-      for (int i = 0; i < kVector; ++i) v[s][i] *= scale;
-    }
-  }
-
-  __device__ void normalize(const NormConstants& norm) {
-    standardize(norm.epsilon);
+    const float scale = rsqrtf(lane_sum(squares) / columns + norm.epsilon);
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
       if (slot_column(s) >= columns) continue;
@@ -74,7 +67,7 @@ struct Row {
       load_constants(norm.gain + slot_column(s), gain);
       load_constants(norm.bias + slot_column(s), bias);
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) v[s][i] = fmaf(v[s][i], gain[i], bias[i]);
+      for (int i = 0; i < kVector; ++i) v[s][i] = fmaf(v[s][i] * scale, gain[i], bias[i]);
     }
   }
 

@@ -1,7 +1,8 @@
-// The ops in which a warp holds a whole row. Their contracts are in kernels/include.
+// The ops that work on whole rows. Their contracts are in kernels/include.
 #pragma once
 
 #include "kernels/gpu/launch.h"
+#include "kernels/gpu/moments.h"
 #include "kernels/include/pool.h"
 
 namespace fuseline::gpu {
@@ -46,7 +47,8 @@ struct SequenceEntry {
 struct PoolArgs {
   const SequenceEntry* entries = nullptr;
   Matrix in;
-  NormConstants norm;  // Optional: applied to each row of `in` first.
+  RowMoments moments;  // Optional, and not with kMax: `norm` is pending on `in`.
+  NormConstants norm;
   bool row_a_sequence = false;
   Pooling pooling = Pooling::kMean;
   bool normalize = false;

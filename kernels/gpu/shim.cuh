@@ -49,7 +49,8 @@ __device__ __forceinline__ void unpack(const uint4& bits, float (&v)[kVector]) {
 
 // The vector that starts at a row and column.
 __device__ __forceinline__ uint4* vector_at(const Matrix& matrix, int row, int column) {
-  return reinterpret_cast<uint4*>(static_cast<uint16_t*>(matrix.data) + int64_t{row} * matrix.stride + column);
+  return reinterpret_cast<uint4*>(static_cast<uint16_t*>(matrix.data) + int64_t{row} * matrix.stride +
+                                  column);
 }
 
 // Reads what an earlier kernel wrote. It skips the L1 cache, which overlapping kernels share.
@@ -81,7 +82,9 @@ __device__ __forceinline__ float lane_sum(float value) {
 // A chained kernel may read only weights and the batch header before `wait_for_previous_kernel`, and write
 // nothing. Every kernel must wait, even with no work: the next one's wait covers only its neighbour.
 __device__ __forceinline__ void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
-__device__ __forceinline__ void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+__device__ __forceinline__ void wait_for_previous_kernel() {
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+}
 
 struct Grid {
   int blocks = 1;

@@ -1,4 +1,5 @@
-// A device that runs passes. One thread at a time may use a back end and its programs; back ends share nothing.
+// A device that runs passes. One thread at a time may use a back end and its programs; back ends share
+// nothing.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +23,8 @@ struct DeviceInfo {
 
 struct BackendOptions {
   int threads = 1;  // For a CPU.
+  // An input gives the same bits in any batch. False lets a back end give that up for speed.
+  bool deterministic = true;
   // For checks: every value gets memory of its own between guard regions, filled with NaN before each batch,
   // and `wait` throws kInternal if a guard changed.
   bool guarded = false;

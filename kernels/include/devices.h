@@ -23,8 +23,8 @@ struct DeviceChoice {
 };
 
 // `request` is auto, cpu, cuda, cuda:N[,N...] or reference (the slow specification). `auto` takes the first
-// GPU, or the CPU where there is none. Throws kInvalidArgument for other text, and kUnavailable or kUnsupported
-// for a device that is absent or, even under `auto`, present but unusable.
+// GPU, or the CPU where there is none. Throws kInvalidArgument for other text, and kUnavailable or
+// kUnsupported for a device that is absent or, even under `auto`, present but unusable.
 DeviceChoice choose_devices(std::string_view request);
 
 std::unique_ptr<Backend> open_backend(const Device& device, const BackendOptions& options = {});

@@ -1,5 +1,5 @@
-// Persistent blocks, two a multiprocessor. One thread loads queries, keys and values ahead through TMA, across
-// the ends of tiles; with four warpgroups resident, one's softmax runs under another's products.
+// Persistent blocks, two a multiprocessor. One thread loads queries, keys and values ahead through TMA,
+// across the ends of tiles; with four warpgroups resident, one's softmax runs under another's products.
 #include <algorithm>
 #include <numbers>
 
@@ -16,11 +16,18 @@ constexpr int kConsumerWarps = 8;
 constexpr int kThreads = (kConsumerWarps + 1) * kLanes;
 constexpr int kBlockBytes = kKeysABlock * kTileRowBytes;
 constexpr int kStageBytes = 2 * kBlockBytes;  // Keys and values, or a tile's queries.
-using QueryRing = Ring<2>;
-using KeyRing = Ring<4>;
-constexpr int kKeysOffset = 2 * kStageBytes;
-constexpr int kBarriersOffset = kKeysOffset + 4 * kStageBytes;
-constexpr int kSharedBytes = kBarriersOffset + QueryRing::kBarrierBytes + KeyRing::kBarrierBytes;
+constexpr int kQueryStages = 2;
+constexpr int kKeyStages = 4;
+constexpr int kKeysOffset = kQueryStages * kStageBytes;
+constexpr int kBarriersOffset = kKeysOffset + kKeyStages * kStageBytes;
+constexpr int kItemsOffset = kBarriersOffset + (kQueryStages + kKeyStages) * Ring::kBytesAStage;
+
+// Travels with its queries.
+struct Item {
+  AttentionTile tile;
+  int first_head;
+};
+constexpr int kSharedBytes = kItemsOffset + kQueryStages * sizeof(Item);
 
 struct Maps {
   CUtensorMap q, k, v;
@@ -31,44 +38,52 @@ template <int kHeadSize>
 struct ItemWalk {
   static constexpr int kHeadsAnItem = kTileColumns / kHeadSize;
   const AttentionArgs& args;
-  bool backwards;
-  int across = ceil_div(args.heads, kHeadsAnItem);
+  unsigned across = ceil_div(args.heads, kHeadsAnItem);
   int tiles = *args.tile_count.live;
 
-  __device__ int end() const { return tiles * across; }
-  __device__ int first_head(int item) const { return item % across * kHeadsAnItem; }
+  __device__ int count() const { return ceil_div(tiles * across - blockIdx.x, gridDim.x); }
   __device__ int key_head(int head) const {
     return args.heads == args.key_heads ? head : head / (args.heads / args.key_heads);
   }
-  __device__ AttentionTile tile(int item) const {
-    const int index = min(item / across, tiles - 1);
-    return args.tiles[backwards ? tiles - 1 - index : index];
+  __device__ Item item(int index) const {
+    const unsigned place = blockIdx.x + index * gridDim.x;
+    return {args.tiles[place / across], static_cast<int>(place % across) * kHeadsAnItem};
   }
+  __device__ bool is_ragged() const { return args.tiles[tiles - 1].keys > 2 * args.tiles[0].keys; }
 };
 
 template <int kHeadSize>
-__device__ __forceinline__ void feed(const Maps& maps, const ItemWalk<kHeadSize>& walk, uint32_t shared,
-                                     QueryRing queries, KeyRing keys) {
+__device__ __forceinline__ void feed(const Maps& maps, const ItemWalk<kHeadSize>& walk, uint8_t* memory,
+                                     Ring queries, Ring keys, bool backwards) {
+  const uint32_t shared = shared_address(memory);
   constexpr int kQueries = queries_a_tile(kHeadSize);
-  AttentionTile next = walk.tile(blockIdx.x);
+  const int count = walk.count();
+  // Short sequences wait for memory and long ones for arithmetic, so a multiprocessor's two blocks start at
+  // opposite ends of a ragged list.
+  if (blockIdx.x >= gridDim.x / 2 && walk.is_ragged()) backwards = !backwards;
+  const auto item_at = [&](int index) {
+    return index < count ? walk.item(backwards ? count - 1 - index : index) : Item{};
+  };
+  Item next = item_at(0);
   wait_for_previous_kernel();
-  for (int item = blockIdx.x; item < walk.end(); item += gridDim.x, queries.advance()) {
-    const AttentionTile tile = next;
-    next = walk.tile(item + gridDim.x);
-    const int head = walk.first_head(item);
+  for (int index = 0; index < count; ++index, queries.advance()) {
+    const auto [tile, head] = next;
+    next = item_at(index + 1);
     const int key_column = walk.key_head(head) * kHeadSize;
 
     queries.wait_until_empty();
+    reinterpret_cast<Item*>(memory + kItemsOffset)[queries.stage] = {tile, head};
     queries.full().arrive_expecting(kQueries * kTileRowBytes);
-    load_ragged_tile<kQueries>(shared + queries.stage * kStageBytes, maps.q, head * kHeadSize, tile.first_query,
-                               tile.queries, queries.full());
+    load_ragged_tile<kQueries>(shared + queries.stage * kStageBytes, maps.q, head * kHeadSize,
+                               tile.first_query, tile.queries, queries.full());
     for (int key = 0; key < tile.keys; key += kKeysABlock, keys.advance()) {
       const uint32_t to = shared + kKeysOffset + keys.stage * kStageBytes;
-      const int count = min(tile.keys - key, kKeysABlock);
+      const int rows = min(tile.keys - key, kKeysABlock);
       keys.wait_until_empty();
       keys.full().arrive_expecting(kStageBytes);
-      load_ragged_tile<kKeysABlock>(to, maps.k, key_column, tile.first_key + key, count, keys.full());
-      load_ragged_tile<kKeysABlock>(to + kBlockBytes, maps.v, key_column, tile.first_key + key, count, keys.full());
+      load_ragged_tile<kKeysABlock>(to, maps.k, key_column, tile.first_key + key, rows, keys.full());
+      load_ragged_tile<kKeysABlock>(to + kBlockBytes, maps.v, key_column, tile.first_key + key, rows,
+                                    keys.full());
     }
   }
 }
@@ -91,8 +106,8 @@ __device__ __forceinline__ uint4 transpose_in_quad(uint32_t (&words)[4]) {
 
 // A warp's 16 rows from `first_row`, of which `count` are live.
 template <typename T, int kOut>
-__device__ __forceinline__ void store_rows(const float (&out)[kOut], const float (&totals)[2], const Matrix& to,
-                                           int first_row, int count, int first_column) {
+__device__ __forceinline__ void store_rows(const float (&out)[kOut], const float (&totals)[2],
+                                           const Matrix& to, int first_row, int count, int first_column) {
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
     const float scale = __fdividef(1, lane_sum<4>(totals[h]));
@@ -102,17 +117,20 @@ __device__ __forceinline__ void store_rows(const float (&out)[kOut], const float
       uint32_t words[4];
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        words[j] = pack<T>(out[16 * group + 4 * j + 2 * h] * scale, out[16 * group + 4 * j + 2 * h + 1] * scale);
+        words[j] =
+            pack<T>(out[16 * group + 4 * j + 2 * h] * scale, out[16 * group + 4 * j + 2 * h + 1] * scale);
       }
-      store_if(row < count, vector_at(to, first_row + row, first_column + 32 * group + threadIdx.x % 4 * kVector),
+      store_if(row < count,
+               vector_at(to, first_row + row, first_column + 32 * group + threadIdx.x % 4 * kVector),
                transpose_in_quad(words));
     }
   }
 }
 
 template <typename T, int kHeadSize>
-__device__ __forceinline__ void attend(const ItemWalk<kHeadSize>& walk, uint32_t shared, QueryRing queries,
-                                       KeyRing keys, int warp) {
+__device__ __forceinline__ void attend(const ItemWalk<kHeadSize>& walk, const uint8_t* memory, Ring queries,
+                                       Ring keys, int warp) {
+  const uint32_t shared = shared_address(memory);
   constexpr bool kTwoHeads = kHeadSize < kTileColumns;
   const AttentionArgs& args = walk.args;
   const int warpgroup = warp / 4;
@@ -124,12 +142,13 @@ __device__ __forceinline__ void attend(const ItemWalk<kHeadSize>& walk, uint32_t
   };
 
   // Its writes follow loads that the feeding thread starts only after the previous kernel has ended.
-  for (int item = blockIdx.x; item < walk.end(); item += gridDim.x, queries.advance()) {
-    const AttentionTile tile = walk.tile(item);
-    const int head = walk.first_head(item) + (kTwoHeads ? warpgroup : 0);
-    const int key_count = uniform(tile.keys);
-    const int query_count = uniform(tile.queries);
+  for (int items = walk.count(); items > 0; --items, queries.advance()) {
     queries.wait_until_full();
+    const Item work = reinterpret_cast<const Item*>(memory + kItemsOffset)[queries.stage];
+    const int head = uniform(work.first_head) + (kTwoHeads ? warpgroup : 0);
+    const int key_count = uniform(work.tile.keys);
+    const int query_count = uniform(work.tile.queries);
+    const int first_query = uniform(work.tile.first_query);
     if (group_row >= query_count || head >= args.heads) {
       for (int key = 0; key < key_count; key += kKeysABlock, keys.advance()) {
         keys.wait_until_full();
@@ -141,7 +160,8 @@ __device__ __forceinline__ void attend(const ItemWalk<kHeadSize>& walk, uint32_t
 
     const Operand q = Operand::at(shared + queries.stage * kStageBytes)
                           .plus(warpgroup * (kTwoHeads ? 2 * kHeadSize : 64 * kTileRowBytes));
-    const int head_bytes = kTwoHeads ? (walk.key_head(head) - walk.key_head(head - warpgroup)) * 2 * kHeadSize : 0;
+    const int head_bytes =
+        kTwoHeads ? (walk.key_head(head) - walk.key_head(head - warpgroup)) * 2 * kHeadSize : 0;
     RunningSoftmax<T> softmax;
     float out[kHeadSize / 2] = {};
     for (int left = key_count; left > 0; left -= kKeysABlock, keys.advance()) {
@@ -176,7 +196,7 @@ __device__ __forceinline__ void attend(const ItemWalk<kHeadSize>& walk, uint32_t
       release(keys.empty());
     }
     release(queries.empty());
-    store_rows<T>(out, softmax.total, args.out, tile.first_query + warp_row, query_count - warp_row,
+    store_rows<T>(out, softmax.total, args.out, first_query + warp_row, query_count - warp_row,
                   head * kHeadSize);
   }
 }
@@ -187,25 +207,26 @@ __global__ void __launch_bounds__(kThreads, 2)
                      const bool backwards) {
   extern __shared__ __align__(1024) uint8_t memory[];
   const uint32_t shared = shared_address(memory);
-  const QueryRing queries = {shared + kBarriersOffset};
-  const KeyRing keys = {shared + kBarriersOffset + QueryRing::kBarrierBytes};
+  const Ring queries = {shared + kBarriersOffset, kQueryStages};
+  const Ring keys = {queries.barriers + kQueryStages * Ring::kBytesAStage, kKeyStages};
   const int warp = uniform(threadIdx.x / kLanes);
 
   let_next_kernel_start();
-  const ItemWalk<kHeadSize> walk = {args, backwards};
-  if (threadIdx.x == 0) {
+  const ItemWalk<kHeadSize> walk = {args};
+  if (warp == 0) {
+    queries.init(1, kConsumerWarps);
+    keys.init(1, kConsumerWarps);
+  } else if (warp == 1 && elect()) {
     prefetch_map(maps.q);
     prefetch_map(maps.k);
     prefetch_map(maps.v);
-    queries.init(kConsumerWarps);
-    keys.init(kConsumerWarps);
   }
   __syncthreads();
 
   if (warp < kConsumerWarps) {
-    attend<T>(walk, shared, queries, keys, warp);
+    attend<T>(walk, memory, queries, keys, warp);
   } else if (elect()) {
-    feed(maps, walk, shared, queries, keys);
+    feed(maps, walk, memory, queries, keys, backwards);
   }
 }
 
@@ -215,7 +236,8 @@ void run(const Launch& launch, const AttentionArgs& args) {
                      ragged_tile_map(args.k, args.key_rows, kKeysABlock),
                      ragged_tile_map(args.v, args.key_rows, kKeysABlock)};
   const int64_t items = int64_t{args.tile_count.most} * ceil_div(args.q.columns, kTileColumns);
-  const Grid grid = {static_cast<int>(std::min<int64_t>(items, 2 * launch.multiprocessors)), kThreads, kSharedBytes};
+  const Grid grid = {static_cast<int>(std::min<int64_t>(items, 2 * launch.multiprocessors)), kThreads,
+                     kSharedBytes};
   with_type(launch, [&]<typename T>(T) {
     enqueue(launch, grid, attention_kernel<T, kHeadSize>, maps, args, launch.backwards);
   });

@@ -33,6 +33,11 @@ struct Barrier {
   __device__ void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
+  // Once for the warp, after all that its lanes have done.
+  __device__ void arrive_as_warp() const {
+    __syncwarp();
+    if (elect()) arrive();
+  }
   // At the same barrier of a block of this cluster.
   __device__ void arrive_at(int block) const {
     asm volatile(
@@ -42,7 +47,8 @@ struct Barrier {
         : "memory");
   }
   __device__ void arrive_expecting(int bytes) const {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
   }
   // Until the phase with this parity is complete. A new barrier passes parity 1.
   __device__ void wait(int parity) const {
@@ -55,31 +61,33 @@ struct Barrier {
   }
 };
 
-// A position in a ring of buffers. Each buffer has a barrier that says it is full, and one that says it is empty.
-template <int kStages>
+// A position in a ring of buffers. Each buffer has a barrier that says it is full, and one that says it is
+// empty.
 struct Ring {
-  static constexpr int kBarrierBytes = 2 * kStages * Barrier::kBytes;
+  static constexpr int kBytesAStage = 2 * Barrier::kBytes;
   uint32_t barriers;
+  int stages;
   int stage = 0;
   int lap = 0;  // Its parity.
 
-  __device__ Barrier full() const { return {barriers + stage * Barrier::kBytes}; }
-  __device__ Barrier empty() const { return {barriers + (kStages + stage) * Barrier::kBytes}; }
+  __device__ Barrier full() const { return {barriers + stage * kBytesAStage}; }
+  __device__ Barrier empty() const { return {full().address + Barrier::kBytes}; }
   __device__ void wait_until_full() const { full().wait(lap); }
   __device__ void wait_until_empty() const { empty().wait(lap ^ 1); }
 
   __device__ void advance() {
-    if (++stage == kStages) stage = 0, lap ^= 1;
+    if (++stage == stages) stage = 0, lap ^= 1;
   }
   __device__ Ring after(unsigned steps) const {
-    return {barriers, static_cast<int>(steps % kStages), static_cast<int>(steps / kStages % 2)};
+    return {barriers, stages, static_cast<int>(steps % stages), static_cast<int>(steps / stages % 2)};
   }
 
-  // One thread calls it, before a block or cluster barrier.
-  __device__ void init(int readers) const {
-    for (int s = 0; s < kStages; ++s) {
-      after(s).full().init(1);
-      after(s).empty().init(readers);
+  // The block's first warp calls it, before a block or cluster barrier.
+  __device__ void init(int writers, int readers) const {
+    const Ring mine = {barriers, stages, static_cast<int>(threadIdx.x)};
+    if (mine.stage < stages) {
+      mine.full().init(writers);
+      mine.empty().init(readers);
     }
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
@@ -91,8 +99,12 @@ __device__ __forceinline__ void sync_cluster() {
 }
 
 // A hand-over between two warpgroups, on a named barrier from 1 to 15.
-__device__ __forceinline__ void await_turn(int name) { asm volatile("bar.sync %0, 256;" ::"r"(name) : "memory"); }
-__device__ __forceinline__ void give_turn(int name) { asm volatile("bar.arrive %0, 256;" ::"r"(name) : "memory"); }
+__device__ __forceinline__ void await_turn(int name) {
+  asm volatile("bar.sync %0, 256;" ::"r"(name) : "memory");
+}
+__device__ __forceinline__ void give_turn(int name) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(name) : "memory");
+}
 
 template <int kCount>
 __device__ __forceinline__ void shrink_registers() {
@@ -105,33 +117,30 @@ __device__ __forceinline__ void grow_registers() {
 
 // Predicated, where an `if` would become a branch around the arithmetic and keep stores from overlapping it.
 __device__ __forceinline__ void store_if(bool wanted, uint4* to, uint4 v) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{wanted}),
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+                   int{wanted}),
                "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
 }
 
-// As `load_fresh`, or zeros.
-__device__ __forceinline__ uint4 load_if(bool wanted, const uint4* from) {
-  uint4 v = {};
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%5]; }"
-               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
-               : "r"(int{wanted}), "l"(from));
-  return v;
+// 16 bytes to shared memory. They have arrived once the same thread has called `wait_for_copies`.
+__device__ __forceinline__ void copy_async(void* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
+__device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
-__device__ __forceinline__ void prefetch_line(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-}
 __device__ __forceinline__ void prefetch_tile(const CUtensorMap& map, int column, int row) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(column), "r"(row));
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(column),
+               "r"(row));
 }
 
-__device__ __forceinline__ void load_tile(uint32_t to, const CUtensorMap& map, int column, int row, Barrier full) {
+__device__ __forceinline__ void load_tile(uint32_t to, const CUtensorMap& map, int column, int row,
+                                          Barrier full) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(
-          to),
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], "
+      "[%2];" ::"r"(to),
       "l"(&map), "r"(full.address), "r"(column), "r"(row)
       : "memory");
 }

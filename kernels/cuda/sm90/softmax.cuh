@@ -1,4 +1,5 @@
-// The running softmax of flash attention, for the two rows that a thread has of a warpgroup's 64 by 64 scores.
+// The running softmax of flash attention, for the two rows that a thread has of a warpgroup's 64 by 64
+// scores.
 #pragma once
 
 #include "kernels/gpu/shim.cuh"
@@ -16,7 +17,7 @@ __device__ __forceinline__ float fast_exp2(float x) {
 
 template <typename T>
 struct RunningSoftmax {
-  float peak[2] = {-INFINITY, -INFINITY};  // Scaled, as an exponent of 2.
+  float peak[2] = {-INFINITY, -INFINITY};  // Scaled, as an exponent of 2. Near the highest score so far.
   float total[2] = {};                     // This thread's share.
 
   // Turns a block of scores into weights, and rescales `out` to match them. `scale` includes log2(e). With
@@ -32,18 +33,28 @@ struct RunningSoftmax {
       block_peak[i / 2 % 2] = fmaxf(block_peak[i / 2 % 2], scores[i]);
     }
 
-    float shrink[2];
+    // Weights may reach 2^kSlack, so that after the first block a row's peak seldom has to move.
+    constexpr float kSlack = 6;
+    bool moves[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      block_peak[h] = fmaxf(block_peak[h], exchange(block_peak[h], 1));
-      block_peak[h] = fmaxf(block_peak[h], exchange(block_peak[h], 2));
-      const float higher = fmaxf(peak[h], block_peak[h] * scale);
-      shrink[h] = fast_exp2(peak[h] - higher);
-      peak[h] = higher;
-      total[h] *= shrink[h];
+      block_peak[h] *= scale;
+      moves[h] = block_peak[h] > peak[h] + kSlack;
     }
+    if (__any_sync(0xffffffffU, moves[0] || moves[1])) {
+      float shrink[2];
 #pragma unroll
-    for (int i = 0; i < kOut; ++i) out[i] *= shrink[i / 2 % 2];
+      for (int h = 0; h < 2; ++h) {
+        block_peak[h] = fmaxf(block_peak[h], exchange(block_peak[h], 1));
+        block_peak[h] = fmaxf(block_peak[h], exchange(block_peak[h], 2));
+        const float higher = block_peak[h] > peak[h] + kSlack ? block_peak[h] : peak[h];
+        shrink[h] = fast_exp2(peak[h] - higher);
+        peak[h] = higher;
+        total[h] *= shrink[h];
+      }
+#pragma unroll
+      for (int i = 0; i < kOut; ++i) out[i] *= shrink[i / 2 % 2];
+    }
 
 #pragma unroll
     for (int step = 0; step < kKeySteps; ++step) {

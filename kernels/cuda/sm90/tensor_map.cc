@@ -11,7 +11,8 @@ namespace {
 auto* find_encoder() {
   constexpr unsigned kCuda12 = 12000;
   void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, kCuda12, cudaEnableDefault, nullptr),
+  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, kCuda12, cudaEnableDefault,
+                                         nullptr),
         "find cuTensorMapEncodeTiled");
   if (function == nullptr) fail(Code::kUnavailable, "the NVIDIA driver lacks cuTensorMapEncodeTiled");
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
@@ -31,8 +32,8 @@ CUtensorMap encode(void* data, int stride, const std::array<cuuint64_t, kRank>& 
               steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
               CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
-    fail(Code::kInternal, "the driver refused a tensor map of {} columns with stride {}: error {}", sizes[0], stride,
-         static_cast<int>(result));
+    fail(Code::kInternal, "the driver refused a tensor map of {} columns with stride {}: error {}", sizes[0],
+         stride, static_cast<int>(result));
   }
   return map;
 }

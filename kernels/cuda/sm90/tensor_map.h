@@ -1,4 +1,5 @@
-// Descriptions of matrices for the copy engine. A tile is 64 columns wide, and reads zeros outside the matrix.
+// Descriptions of matrices for the copy engine. A tile is 64 columns wide, and reads zeros outside the
+// matrix.
 #pragma once
 
 #include <cuda.h>

@@ -1,6 +1,7 @@
 // Warpgroup matrix products: d[64, n] += a[64, 16] * b[16, n], with fp32 sums in registers.
 //
-// Thread t of the warpgroup holds d[4j + 2h + e] = row 16 (t / 32) + (t % 32) / 4 + 8h, column 8j + 2 (t % 4) + e.
+// Thread t of the warpgroup holds d[4j + 2h + e] = row 16 (t / 32) + (t % 32) / 4 + 8h, column 8j + 2 (t % 4)
+// + e.
 #pragma once
 
 #include "kernels/gpu/shim.cuh"
@@ -13,12 +14,16 @@ struct Operand {
 
   __device__ static Operand at(uint32_t address) { return {(address & 0x3ffff) >> 4}; }
   __device__ Operand plus(int bytes) const { return {address_16 + (bytes >> 4)}; }
-  __device__ uint64_t descriptor() const { return uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | address_16; }
+  __device__ uint64_t descriptor() const {
+    return uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | address_16;
+  }
 };
 
 // Before the first product, and after registers that a product uses were written.
 __device__ __forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 
 // Until at most kPending committed groups still run.
 template <int kPending>

@@ -1,0 +1,33 @@
+// Activations on sums in registers.
+#pragma once
+
+#include "kernels/include/linear.h"
+
+namespace fuseline::gpu::sm90 {
+
+__device__ __forceinline__ float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// `for_each` applies a function to every sum, so the choice is made once for all of them.
+template <typename ForEach>
+__device__ __forceinline__ void activate(Activation kind, ForEach for_each) {
+  if (kind == Activation::kNone) return;
+  if (kind == Activation::kRelu) return for_each([](float x) { return x < 0 ? 0.0F : x; });
+  if (kind == Activation::kTanh) return for_each([](float x) { return fast_tanh(x); });
+
+  // x/2 (1 + tanh(x p(x^2))). With p of second degree this is within 2.6e-5 of the erf form, at a third of
+  // its cost.
+  const bool erf = kind == Activation::kGelu;
+  const float c0 = erf ? 0.79750788F : 0.79788456F;
+  const float c1 = erf ? 0.037005646F : 0.035677408F;
+  const float c2 = erf ? -0.00035151679F : 0;
+  for_each([=](float x) {
+    const float square = fminf(x * x, 50.0F);  // The fit turns back further out, where tanh is already 1.
+    const float half = 0.5F * x;
+    return fmaf(half, fast_tanh(x * fmaf(square, fmaf(square, c2, c1), c0)), half);
+  });
+}
+
+}  // namespace fuseline::gpu::sm90

@@ -1,0 +1,152 @@
+// What a warpgroup does to its tile after the products. All that it needs waits in shared memory by then, and
+// results go from registers straight to their rows.
+#pragma once
+
+#include "kernels/cuda/sm90/activation.cuh"
+#include "kernels/cuda/sm90/gemm_layout.cuh"
+
+namespace fuseline::gpu::sm90 {
+
+template <typename Shape>
+using TileSums = float[Shape::kSquaresDown][Shape::kColumns / 2];
+
+// A thread's share of one square: two rows, and in each of them 8 columns of both groups of 32.
+template <typename T, typename Shape>
+class Square {
+ public:
+  __device__ explicit Square(const TileNotes<Shape>& notes) : notes_(notes) {}
+
+  // Starts on a square, with its bias. With `scaled`, the sums are first divided by the input row's
+  // deviation.
+  template <int kIndex>
+  __device__ void take(const TileSums<Shape>& sums, bool scaled) {
+    row_ = kIndex % Shape::kSquaresDown * kSquare + own_row();
+    column_ = kIndex / Shape::kSquaresDown * kSquare + own_column();
+    const float* from = sums[kIndex % Shape::kSquaresDown] + kIndex / Shape::kSquaresDown * (kSquare / 2);
+    const float scales[] = {scaled ? notes_.rows[row_].scale : 1, scaled ? notes_.rows[row_ + 8].scale : 1};
+    for_each_vector(notes_.bias, [&](int h, int g, const float (&bias)[kVector]) {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i)
+        v_[h][g][i] = fmaf(from[16 * g + i / 2 * 4 + 2 * h + i % 2], scales[h], bias[i]);
+    });
+  }
+
+  // Registers cannot be indexed, so each square has a branch.
+  template <int kFirst>
+  __device__ void take(int index, const TileSums<Shape>& sums, bool scaled) {
+    if constexpr (kFirst + 1 < Shape::kSquares) {
+      if (index != kFirst) return take<kFirst + 1>(index, sums, scaled);
+    }
+    if constexpr (kFirst < Shape::kSquares) take<kFirst>(sums, scaled);
+  }
+
+  __device__ void apply(Activation activation) {
+    activate(activation, [&](auto function) {
+#pragma unroll
+      for (int i = 0; i < 4 * kVector; ++i) at(i / 16, i % 16) = function(at(i / 16, i % 16));
+    });
+  }
+
+  // `residual` is the same square, as TMA swizzles it.
+  __device__ void add_residual(const uint8_t* residual) {
+    const Standardizer norms[] = {notes_.rows[row_], notes_.rows[row_ + 8]};
+    for_each_vector(notes_.gain, [&](int h, int g, const float (&gain)[kVector]) {
+      const int vector = (own_column() + g * kOutputGroup) / kVector ^ own_row() % 8;
+      float x[kVector];
+      unpack<T>(reinterpret_cast<const uint4*>(residual + (own_row() + 8 * h) * kTileRowBytes)[vector], x);
+#pragma unroll
+      for (int i = 0; i < kVector; ++i)
+        v_[h][g][i] = fmaf(fmaf(x[i], norms[h].scale, norms[h].shift), gain[i], v_[h][g][i]);
+    });
+  }
+
+  __device__ void store(const Matrix& out) const {
+    const int column = notes_.origin.column + column_;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      uint4* to = vector_at(out, notes_.origin.row + row_ + 8 * h, column);
+#pragma unroll
+      for (int g = 0; g < 2; ++g) {
+        store_if(row_ + 8 * h < notes_.live_rows && column + g * kOutputGroup < out.columns,
+                 to + g * (kOutputGroup / kVector), pack<T>(v_[h][g]));
+      }
+    }
+  }
+
+  __device__ void store_moments(float2* moments, unsigned columns) {
+    static_assert(kMomentColumns == kSquare);
+    float2 parts[2];
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      float totals[2] = {};  // Two chains, to halve their latency.
+#pragma unroll
+      for (int i = 0; i < 2 * kVector; ++i) totals[i % 2] = i < 2 ? at(h, i) : totals[i % 2] + at(h, i);
+      const float mean = __fmul_rn(lane_sum<4>(totals[0] + totals[1]), 1.0F / kMomentColumns);
+      float squares[2] = {};
+#pragma unroll
+      for (int i = 0; i < 2 * kVector; ++i)
+        squares[i % 2] = fmaf(at(h, i) - mean, at(h, i) - mean, squares[i % 2]);
+      parts[h] = {mean, lane_sum<4>(squares[0] + squares[1])};
+    }
+    // Of the four threads that share these rows, two store one each.
+    const int h = threadIdx.x % 4;
+    const unsigned column = notes_.origin.column + column_;
+    if (h < 2 && row_ + 8 * h < notes_.live_rows && column < columns) {
+      moments[(notes_.origin.row + row_ + 8 * h) * (columns / kMomentColumns) + column / kMomentColumns] =
+          h == 0 ? parts[0] : parts[1];
+    }
+  }
+
+ private:
+  __device__ static int own_row() {
+    return threadIdx.x % kWarpgroup / kLanes * 16 + threadIdx.x % kLanes / 4;
+  }
+  __device__ static int own_column() { return threadIdx.x % 4 * kVector; }
+  __device__ float& at(int h, int i) { return v_[h][i / kVector][i % kVector]; }
+
+  template <typename Body>
+  __device__ void for_each_vector(const float* by_column, Body body) {
+#pragma unroll
+    for (int g = 0; g < 2; ++g) {
+      const auto* from = reinterpret_cast<const float4*>(by_column + column_ + g * kOutputGroup);
+      const float4 low = from[0], high = from[1];
+      const float values[kVector] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+      body(0, g, values);
+      body(1, g, values);
+    }
+  }
+
+  const TileNotes<Shape>& notes_;
+  int row_, column_;  // Of the first value, in the tile.
+  float v_[2][2][kVector];
+};
+
+// The consumer's tile number `turn`. The loop stays rolled: unrolled, it spends most of its time fetching
+// code.
+template <typename T, typename Shape>
+__device__ __forceinline__ void finish_tile(const GemmArgs& args, const TileSums<Shape>& sums,
+                                            GemmShared<Shape>& shared, int consumer, unsigned turn) {
+  const bool has_residual = args.residual.data != nullptr;
+  const Ring notes = shared.notes_ring().after(turn * Shape::kConsumers + consumer);
+  notes.wait_until_full();
+  Square<T, Shape> square(shared.notes[consumer]);
+  square.template take<0>(sums, !has_residual);
+#pragma unroll 1
+  for (int index = 0;;) {
+    square.apply(args.activation);
+    const unsigned count = turn * Shape::kSquares + index;
+    const int slot = count % kResidualSlots;
+    if (has_residual) {
+      shared.full(consumer, slot).wait(count / kResidualSlots % 2);
+      square.add_residual(shared.residual(slot));
+      shared.empty(slot).arrive_as_warp();
+    }
+    square.store(args.out);
+    if (args.out_moments != nullptr) square.store_moments(args.out_moments, args.out.columns);
+    if (++index == Shape::kSquares) break;
+    square.template take<1>(index, sums, !has_residual);
+  }
+  notes.empty().arrive_as_warp();
+}
+
+}  // namespace fuseline::gpu::sm90

@@ -1,0 +1,104 @@
+// The three jobs of a GEMM block's last warpgroup, which does all its reading from global memory.
+#pragma once
+
+#include "kernels/cuda/sm90/gemm_layout.cuh"
+
+namespace fuseline::gpu::sm90 {
+
+constexpr int kNoteThreads = 2 * kLanes;
+
+// One warp. All its lanes keep count, so that the counters live in the uniform registers that TMA reads.
+template <typename Shape>
+__device__ __forceinline__ void feed_stages(const GemmSetup& setup, const TileWalk<Shape>& walk,
+                                            GemmShared<Shape>& shared) {
+  constexpr int kShare = Shape::kColumns / Shape::kCluster;
+  const uint32_t stages = shared_address(&shared) + setup.stages_at;
+  const auto load_weights = [&](const Ring& at, int k, int column) {
+    if (!elect()) return;
+    at.full().arrive_expecting(setup.stage_bytes);
+    const uint32_t to = stages + at.stage * setup.stage_bytes + setup.in_bytes;
+    multicast_tile<Shape::kCluster>(to + walk.rank() * kShare * kTileRowBytes, setup.weights,
+                                    k * kTileColumns, column + walk.rank() * kShare, at.full());
+  };
+
+  // Weights do not depend on the kernel before, so they fill the ring while it still runs. A block that is
+  // too large to start beside that kernel gains nothing by it, and wants its first stage whole instead.
+  Ring ring = shared.stage_ring(setup);
+  TileOrigin tile = walk.tile(0);
+  const int early = walk.count > 0 ? min(setup.depth, Shape::kConsumers == 1 ? ring.stages : 1) : 0;
+#pragma unroll 1
+  for (Ring at = ring; at.stage < early; ++at.stage) load_weights(at, at.stage, tile.column);
+  wait_for_previous_kernel();
+
+#pragma unroll 1
+  for (int index = 0; index < walk.count; tile = walk.tile(++index)) {
+#pragma unroll 1
+    for (int k = 0; k < setup.depth; ++k, ring.advance()) {
+      if (index > 0 || k >= early) {
+        ring.wait_until_empty();
+        load_weights(ring, k, tile.column);
+      }
+      if (elect())
+        load_tile(stages + ring.stage * setup.stage_bytes, setup.in, k * kTileColumns, tile.row, ring.full());
+    }
+  }
+}
+
+// One thread.
+template <typename Shape>
+__device__ __forceinline__ void feed_residual(const GemmArgs& args, const GemmSetup& setup,
+                                              const TileWalk<Shape>& walk, GemmShared<Shape>& shared) {
+  wait_for_previous_kernel();
+  unsigned count = 0;
+#pragma unroll 1
+  for (int index = 0; index < walk.count; ++index) {
+    TileOrigin tile = walk.tile(index);
+    if (args.residual_period != 0) tile.row %= args.residual_period;
+    const auto row = [&](int square) { return tile.row + square % Shape::kSquaresDown * kSquare; };
+    const auto column = [&](int square) { return tile.column + square / Shape::kSquaresDown * kSquare; };
+    // The later squares are loaded only just before their use.
+#pragma unroll 1
+    for (int square = kResidualSlots; square < Shape::kSquares; ++square) {
+      prefetch_tile(setup.residual, column(square), row(square));
+    }
+#pragma unroll 1
+    for (int square = 0; square < Shape::kSquares; ++square, ++count) {
+      const int slot = count % kResidualSlots;
+      const Barrier full = shared.full(index % Shape::kConsumers, slot);
+      shared.empty(slot).wait((count / kResidualSlots + 1) % 2);
+      full.arrive_expecting(kSquareBytes);
+      load_tile(shared_address(shared.residual(slot)), setup.residual, column(square), row(square), full);
+    }
+  }
+}
+
+// kNoteThreads threads.
+template <typename Shape>
+__device__ __forceinline__ void feed_notes(const GemmArgs& args, const TileWalk<Shape>& walk,
+                                           GemmShared<Shape>& shared) {
+  const int thread = threadIdx.x % kNoteThreads;
+  const int width = args.residual.data != nullptr ? args.out.columns : args.in.columns;
+  Ring ring = shared.notes_ring();
+#pragma unroll 1
+  for (int index = 0; index < walk.count; ++index, ring.advance()) {
+    const TileOrigin tile = walk.tile(index);
+    TileNotes<Shape>& notes = shared.notes[ring.stage];
+    ring.wait_until_empty();
+    if (const int column = 4 * thread; column < Shape::kColumns) {
+      copy_async(notes.bias + column, args.bias + tile.column + column);
+      if (args.residual.data != nullptr)
+        copy_async(notes.gain + column, args.residual_gain + tile.column + column);
+    }
+    const int live_rows = min(walk.live_rows - tile.row, Shape::kRows);
+    if (thread == 0) notes.origin = tile, notes.live_rows = live_rows;
+    if (index == 0) wait_for_previous_kernel();
+#pragma unroll 1
+    for (int row = thread; row < live_rows; row += kNoteThreads) {
+      notes.rows[row] = standardizer_of(args.moments, tile.row + row, width);
+    }
+    wait_for_copies();
+    ring.full().arrive();
+  }
+}
+
+}  // namespace fuseline::gpu::sm90

@@ -1,0 +1,103 @@
+// What the warps of a GEMM block share: the tile shape, the order of tiles, and the plan of shared memory.
+#pragma once
+
+#include "kernels/cuda/sm90/gemm.h"
+#include "kernels/cuda/sm90/ptx.cuh"
+#include "kernels/cuda/sm90/tensor_map.h"
+#include "kernels/gpu/moments.cuh"
+
+namespace fuseline::gpu::sm90 {
+
+// The epilogue takes a tile in squares of this side: down the tile, then across.
+constexpr int kSquare = 64;
+constexpr int kSquareBytes = kSquare * kTileRowBytes;
+constexpr int kResidualSlots = 2;  // Squares. A whole tile's residual would cost the main loop a stage.
+constexpr int kMostStages = 24;
+
+template <int kTileRows, int kTileOutputs, int kConsumerCount, int kClusterSize>
+struct GemmShape {
+  static constexpr int kRows = kTileRows;
+  static constexpr int kColumns = kTileOutputs;
+  static constexpr int kConsumers = kConsumerCount;  // Warpgroups. One more feeds them.
+  // A cluster's blocks take tiles above each other. Each loads a share of the weights for all of them.
+  static constexpr int kCluster = kClusterSize;
+
+  static constexpr int kThreads = (kConsumers + 1) * kWarpgroup;
+  static constexpr int kSquaresDown = kRows / kSquare;
+  static constexpr int kSquares = kSquaresDown * kColumns / kSquare;
+  static_assert(kConsumers == 1 || kSquares % kResidualSlots == 0);
+};
+
+struct GemmSetup {
+  CUtensorMap in, weights, residual;
+  int stages_at;  // In shared memory.
+  int stages;
+  int in_bytes;  // Of a stage. With fewer rows than a tile has, the products' other rows are noise.
+  int stage_bytes;
+  int depth;  // Stages a tile.
+  bool backwards;
+};
+
+struct TileOrigin {
+  int row, column;
+};
+
+// This block's tiles. Neighbouring blocks go along a row of tiles, so the input is read from memory once.
+template <typename Shape>
+struct TileWalk {
+  int live_rows, across, down, count;
+  bool backwards;
+
+  __device__ TileWalk(const GemmArgs& args, int rows, bool from_last_row)
+      : live_rows(rows),
+        across(ceil_div<unsigned>(args.out.columns, Shape::kColumns)),
+        down(ceil_div<unsigned>(rows, Shape::kRows * Shape::kCluster)),
+        count(ceil_div<unsigned>(across * down - cluster(), clusters())),
+        backwards(from_last_row) {}
+
+  __device__ static int cluster() { return blockIdx.x / Shape::kCluster; }
+  __device__ static int clusters() { return gridDim.x / Shape::kCluster; }
+  __device__ static int rank() { return blockIdx.x % Shape::kCluster; }
+
+  __device__ TileOrigin tile(int index) const {
+    const unsigned place = cluster() + index * clusters();
+    const int step = place / across;
+    return {((backwards ? down - 1 - step : step) * Shape::kCluster + rank()) * Shape::kRows,
+            static_cast<int>(place - step * across) * Shape::kColumns};
+  }
+};
+
+// All that an epilogue needs but the residual.
+template <typename Shape>
+struct alignas(16) TileNotes {
+  float bias[Shape::kColumns];
+  float gain[Shape::kColumns];
+  Standardizer rows[Shape::kRows];  // Of the residual if there is one, else of the input.
+  TileOrigin origin;
+  int live_rows;  // From the origin.
+};
+
+// The start of shared memory. The residual's slots, if there is one, and the stages follow.
+template <typename Shape>
+struct alignas(1024) GemmShared {
+  uint64_t stage_barriers[2 * kMostStages];
+  uint64_t notes_barriers[2 * Shape::kConsumers];
+  // A consumer has "full" barriers of its own: it may come to them several phases after its last visit.
+  uint64_t residual_full[Shape::kConsumers * kResidualSlots];
+  uint64_t residual_empty[kResidualSlots];
+  TileNotes<Shape> notes[Shape::kConsumers];
+
+  __device__ Ring stage_ring(const GemmSetup& setup) {
+    return {shared_address(stage_barriers), setup.stages};
+  }
+  __device__ Ring notes_ring() { return {shared_address(notes_barriers), Shape::kConsumers}; }
+  __device__ Barrier full(int consumer, int slot) {
+    return {shared_address(residual_full + consumer * kResidualSlots + slot)};
+  }
+  __device__ Barrier empty(int slot) { return {shared_address(residual_empty + slot)}; }
+  __device__ uint8_t* residual(int slot) {
+    return reinterpret_cast<uint8_t*>(this + 1) + slot * kSquareBytes;
+  }
+};
+
+}  // namespace fuseline::gpu::sm90
