@@ -65,7 +65,7 @@ int run(const CommandLine& line) {
 }  // namespace
 }  // namespace fuseline
 
-int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only for want of memory.
+int main(int argc, char** argv) {
   const auto parsed =
       fuseline::parse_command_line(argc, argv, fuseline::commands(), std::string(fuseline::version()));
   const auto* line = std::get_if<fuseline::CommandLine>(&parsed);

@@ -91,7 +91,7 @@ void add_models(const CommandLine& line, const ConfigFile& config, const std::st
 }  // namespace
 
 std::string environment(const std::string& name) {
-  const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe): nothing sets a variable.
+  const char* value = std::getenv(name.c_str());
   return std::string(trimmed(value != nullptr ? value : ""));
 }
 

@@ -1,22 +1,31 @@
 find_package(Protobuf CONFIG REQUIRED GLOBAL)
 find_package(gRPC CONFIG REQUIRED GLOBAL)
 
-set(contract fuseline/v1/inference)
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/${contract})
-add_custom_command(
-  OUTPUT ${generated}.pb.h ${generated}.pb.cc ${generated}.grpc.pb.h ${generated}.grpc.pb.cc
-  COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${CMAKE_CURRENT_BINARY_DIR}
-          --grpc_out=${CMAKE_CURRENT_BINARY_DIR} --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>
-          ${CMAKE_CURRENT_SOURCE_DIR}/${contract}.proto
-  DEPENDS ${contract}.proto
-  VERBATIM
-)
-# The generated sources alone, for tools that read the code without building it.
-add_custom_target(fuseline_proto_sources DEPENDS ${generated}.pb.h)
+# generate(CONTRACT [SERVICE]): adds the messages of CONTRACT.proto to `sources`, and with SERVICE its gRPC classes.
+function(generate contract)
+  set(stem ${CMAKE_CURRENT_BINARY_DIR}/${contract})
+  set(outputs ${stem}.pb.h ${stem}.pb.cc)
+  set(plugin "")
+  if("SERVICE" IN_LIST ARGN)
+    list(APPEND outputs ${stem}.grpc.pb.h ${stem}.grpc.pb.cc)
+    set(plugin --grpc_out=${CMAKE_CURRENT_BINARY_DIR} --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
+    # Mostly client stubs, which are slow to optimise.
+    set_source_files_properties(${stem}.grpc.pb.cc PROPERTIES COMPILE_OPTIONS -O1)
+  endif()
+  add_custom_command(
+    OUTPUT ${outputs}
+    COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${plugin}
+            ${CMAKE_CURRENT_SOURCE_DIR}/${contract}.proto
+    DEPENDS ${contract}.proto
+    VERBATIM
+  )
+  set(sources ${sources} ${outputs} PARENT_SCOPE)
+endfunction()
 
-fuseline_library(proto ${generated}.pb.cc ${generated}.grpc.pb.cc)
-add_dependencies(fuseline_proto fuseline_proto_sources)
+set(sources "")
+generate(fuseline/v1/inference SERVICE)
+generate(grpc/health/v1/health)
+
+fuseline_library(proto ${sources})
 target_include_directories(fuseline_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(fuseline_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
-# Mostly client stubs, which are slow to optimise.
-set_source_files_properties(${generated}.grpc.pb.cc PROPERTIES COMPILE_OPTIONS -O1)

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "fuseline/v1/inference.grpc.pb.h"
+#include "grpc/health/v1/health.pb.h"
 #include "server/escape.h"
 #include "server/log.h"
 #include "server/native_messages.h"
@@ -230,6 +231,8 @@ GrpcServer::GrpcServer(const GrpcOptions& options, Engine& engine, Metrics& metr
     : core_(std::make_unique<Core>(options, engine, metrics)) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  // Reflection finds a description only if it is linked in.
+  google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::ServerBuilder builder;
   // Otherwise a second server would quietly share the port, and take half of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

@@ -74,8 +74,7 @@ struct BadString {
 };
 
 // Recursion is as deep as the schema, which has no cycle.
-std::optional<BadString> find_bad_string(const pb::Descriptor& type,  // NOLINT(misc-no-recursion)
-                                         std::string_view bytes) {
+std::optional<BadString> find_bad_string(const pb::Descriptor& type, std::string_view bytes) {
   pb::UnknownFieldSet fields;
   if (!fields.ParseFromString(bytes)) return std::nullopt;
   std::map<int, int> seen;
