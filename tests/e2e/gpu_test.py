@@ -106,7 +106,7 @@ def test_cancellation_leaves_other_results_intact(minilm):
             for _ in range(1250 if ON_GPU else 50):
                 call = client.start("Embed", texts, timeout=timeout * generator.uniform(0.5, 1.5))
                 codes[call.code().name] += 1
-                timeout *= 0.9 if call.code().name == "OK" else 1.1  # Follows the median latency.
+                timeout *= 0.7 if call.code().name == "OK" else 1.4  # Follows the median latency.
                 if call.code().name == "OK":
                     assert cosines(vectors_of(call.result()), expected).min() >= 0.99999
         return codes
@@ -140,7 +140,7 @@ def test_kernel_metrics_appear(minilm):
 
 
 def check_errors(what, ours, model, forward, precision):
-    """Our error against fp32 is at most twice that of transformers in `precision`, on average and at worst."""
+    """Against fp32, we err at most twice as much as transformers in `precision`, on average and at worst."""
     with torch.inference_mode():
         exact, theirs = (
             forward(copy.deepcopy(model).to(TORCH_DEVICE, dtype)).double().cpu().numpy()
@@ -152,7 +152,8 @@ def check_errors(what, ours, model, forward, precision):
     )
     spread = exact.std(0).mean()
     print(
-        f"\n{what}, {precision}: RMS error {our_rms:.2e}, {our_rms / their_rms:.2f}x transformers' {their_rms:.2e};"
+        f"\n{what}, {precision}:"
+        f" RMS error {our_rms:.2e}, {our_rms / their_rms:.2f}x transformers' {their_rms:.2e};"
         f" largest {our_max:.2e}, {our_max / their_max:.2f}x {their_max:.2e}; inputs differ by {spread:.2e}"
     )
     assert their_rms < spread / 4, "the bound is too loose to tell one input's result from another's"

@@ -1,7 +1,7 @@
 """Checkpoints written by transformers, with weights that hide no fault.
 
-A freshly initialised model has zero biases, unit gains and flat attention, so a kernel that dropped any of them
-would pass. Here every parameter is random, attention is peaked, and a few channels are outliers.
+A freshly initialised model has zero biases, unit gains and flat attention, so a kernel that dropped any of
+them would pass. Here every parameter is random, attention is peaked, and a few channels are outliers.
 """
 
 import json

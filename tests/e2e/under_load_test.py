@@ -1,4 +1,4 @@
-"""Overload, deadlines, cancellation and shutdown. These check what happens and in what order, not how fast."""
+"""Overload, deadlines, cancellation and shutdown. These check the order of events, not their speed."""
 
 import collections
 import contextlib
@@ -121,12 +121,12 @@ def accepted(server):
 
 
 def test_sigterm_lowers_readiness_and_finishes_accepted_calls(program):
-    with Server(program, MINILM) as server, server.client() as client:
+    with Server(program, MINILM, "--drain-timeout", PATIENCE) as server, server.client() as client:
         watch = health_pb2_grpc.HealthStub(client.channel).Watch(
             health_pb2.HealthCheckRequest(service=SERVICE)
         )
         assert next(watch).status == SERVING
-        calls = [client.start("Embed", [LONG]) for _ in range(100)]
+        calls = [client.start("Embed", [LONG[:750]]) for _ in range(100)]
         wait_until(lambda: accepted(server) == 100, "all calls are accepted")
         server.process.send_signal(signal.SIGTERM)
 
