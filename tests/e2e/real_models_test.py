@@ -42,7 +42,7 @@ def test_embeddings_match(real, reference_vectors, hub_id):
     check_embeddings(real, reference_vectors, hub_id, TEXTS)
 
 
-@pytest.mark.parametrize(("hub_id", "stride"), zip(EMBEDDERS, [1, 5, 20]))
+@pytest.mark.parametrize(("hub_id", "stride"), list(zip(EMBEDDERS, [1, 5, 20])))
 def test_embeddings_of_sts_sentences_match(real, reference_vectors, sts_sentences, hub_id, stride):
     check_embeddings(real, reference_vectors, hub_id, sts_sentences[::stride])
 
@@ -74,7 +74,8 @@ def test_logits_match_from_equal_pixels(real, remember):
 def test_photos_get_the_same_top_class(real, remember, data_dir):
     files = [path.read_bytes() for path in sorted((data_dir / "photos").glob("*.jpg"))]
     assert len(files) == 125
-    best = [result.scores[0] for result in real.call("Classify", files, top_k=1).classifications]
+    replies = [real.call("Classify", files[i : i + 16], top_k=1) for i in range(0, len(files), 16)]
+    best = [result.scores[0] for reply in replies for result in reply.classifications]
     same = np.sum([score.index for score in best] == reference_logits(real, remember, files).argmax(1))
     print(f"{VIT}: the same top class on {same} of 125 photos")
     assert same >= 124
