@@ -13,9 +13,7 @@ endif()
 include(cmake/settings.cmake)
 
 foreach(layer base proto kernels hub preprocess models scheduler engine server bench cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt)
-    add_subdirectory(${layer})
-  endif()
+  add_subdirectory(${layer})
 endforeach()
 
 if(FUSELINE_TESTS)

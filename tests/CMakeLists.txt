@@ -12,7 +12,5 @@ function(fuseline_test layer)
 endfunction()
 
 foreach(layer base kernels hub preprocess models scheduler engine server)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
-    add_subdirectory(${layer})
-  endif()
+  add_subdirectory(${layer})
 endforeach()

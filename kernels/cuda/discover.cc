@@ -16,12 +16,15 @@ GpuCount count_cuda_gpus() {
 
   // A driver library can be installed where there is no GPU, and a container can have a GPU without the
   // library.
+  // Under WSL every GPU, whoever made it, is /dev/dxg.
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess) driver = 0;
   std::error_code ignored;
-  if (!std::filesystem::exists("/dev/nvidiactl", ignored) && !std::filesystem::exists("/dev/dxg", ignored)) {
+  if (!std::filesystem::exists("/dev/nvidiactl", ignored) &&
+      !(driver > 0 && std::filesystem::exists("/dev/dxg", ignored))) {
     return {.why_none = "no NVIDIA driver is running"};
   }
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+  if (driver == 0) {
     fail(Code::kUnavailable,
          "this machine has a GPU, but NVIDIA's driver library (libcuda.so.1) does not load; install it, or "
          "use "

@@ -3,12 +3,18 @@ fuseline_test(kernels
     backend_test.cc
     check_test.cc
     pass_test.cc
+    same_bits_test.cc
     table_test.cc
   LIBRARIES fuseline_check
 )
 if(FUSELINE_CPU)
   target_sources(kernels_test PRIVATE instruction_sets_test.cc)
   target_link_libraries(kernels_test PRIVATE hwy::hwy)
+endif()
+if(FUSELINE_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  target_sources(kernels_test PRIVATE cuda_plan_test.cc)
+  target_link_libraries(kernels_test PRIVATE CUDA::toolkit)
 endif()
 # GoogleTest's headers are then read once.
 set_target_properties(kernels_test PROPERTIES UNITY_BUILD ON)
