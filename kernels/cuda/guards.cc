@@ -26,10 +26,10 @@ bool guards_hold(const Plan& plan, const BatchShape& shape, const std::byte* are
   return std::ranges::all_of(plan.buffers, [&](const Place& buffer) {
     constexpr int kTallestTile = 256;
     const int live = shape.rows(buffer.rows);
-    const int dead = std::min(plan.rules.most_rows(buffer.rows) - live, kTallestTile);
+    const int checked = std::min(plan.rules.most_rows(buffer.rows), live + kTallestTile);
     return untouched(buffer.offset - ArenaPlan::kAlignment, ArenaPlan::kAlignment) &&
-           untouched(buffer.offset + live * buffer.row_bytes(),
-                     dead * buffer.row_bytes() + ArenaPlan::kAlignment);
+           untouched(buffer.offset + buffer.bytes(live),
+                     buffer.bytes(checked) - buffer.bytes(live) + ArenaPlan::kAlignment);
   });
 }
 

@@ -44,9 +44,9 @@ class Planner {
       last[forms_[id].owner] = std::max(last[forms_[id].owner], last[id]);
 
     std::vector<BufferUse> uses;
-    const auto reserve = [&](const Value& value, int columns, int stride) {
-      const Place& place = plan_.buffers.emplace_back(Place{0, columns, stride, value.rows});
-      uses.push_back({place.row_bytes() * plan_.rules.most_rows(value.rows), value.id, last[value.id]});
+    const auto reserve = [&](const Value& value, int columns, int stride, int row_group = 1) {
+      const Place& place = plan_.buffers.emplace_back(Place{0, columns, stride, value.rows, row_group});
+      uses.push_back({place.bytes(plan_.rules.most_rows(value.rows)), value.id, last[value.id]});
       return uses.size() - 1;
     };
     for (const Step& step : pass_.steps()) {
@@ -57,7 +57,7 @@ class Planner {
                                : buffer_of_[form.owner]);
       // A value's moments are the buffer after its own.
       const int width = value.columns / kMomentColumns * static_cast<int>(sizeof(float2) / sizeof(uint16_t));
-      if (form.has_moments) reserve(value, width, width);
+      if (form.has_moments) reserve(value, width, width, kMomentRows);
     }
     const ArenaPlan arena = plan_arena(uses, guarded);
     for (size_t i = 0; i < uses.size(); ++i) plan_.buffers[i].offset = arena.offsets[i];

@@ -27,9 +27,11 @@ struct Place {
   int columns = 0;  // 0 for an absent value.
   int stride = 0;
   Rows rows = Rows::kTokens;
+  int row_group = 1;  // This many rows are interleaved.
 
   Matrix in(std::byte* arena) const { return {columns == 0 ? nullptr : arena + offset, columns, stride}; }
   size_t row_bytes() const { return stride * sizeof(uint16_t); }
+  size_t bytes(int row_count) const { return round_up(row_count, row_group) * row_bytes(); }
 };
 
 struct Kernel {

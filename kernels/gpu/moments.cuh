@@ -14,30 +14,27 @@ struct alignas(8) Standardizer {
 
 __device__ __forceinline__ Standardizer standardizer_of(const RowMoments& moments, int row, int columns) {
   if (moments.parts == nullptr) return {};
-  constexpr int kAtOnce = 6;  // A GEMM's feeding threads have few registers.
-  const int count = columns / (2 * kMomentColumns);
-  const float4* from = reinterpret_cast<const float4*>(moments.parts) + row * count;
-  // Means are taken from the first one, which lies within a few deviations of the row's: nothing large
-  // cancels.
+  constexpr int kAtOnce = 12;  // A GEMM's feeding threads have few registers.
+  const int count = columns / kMomentColumns;
+  const float2* from = moments.parts + moment_index(row, 0, count);
+  // Means are taken from the first, which lies within a few deviations of the row's: nothing large cancels.
   float origin = 0;
   float offsets = 0;
   float squares = 0;
 #pragma unroll 1
-  for (int done = 0; done < count; done += kAtOnce) {
-    float4 pairs[kAtOnce];
+  for (int left = count; left > 0; left -= kAtOnce, from += kAtOnce * kMomentRows) {
+    float2 parts[kAtOnce];
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) pairs[i] = done + i < count ? load_fresh(from + done + i) : float4{};
-    if (done == 0) origin = pairs[0].x;
+    for (int i = 0; i < kAtOnce; ++i) parts[i] = i < left ? load_fresh(from + i * kMomentRows) : float2{};
+    if (left == count) origin = parts[0].x;
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      const float first = done + i < count ? pairs[i].x - origin : 0.0F;
-      const float second = done + i < count ? pairs[i].z - origin : 0.0F;
-      offsets += first + second;
-      squares = fmaf(first, first,
-                     fmaf(second, second, fmaf(pairs[i].y + pairs[i].w, 1.0F / kMomentColumns, squares)));
+      const float offset = i < left ? parts[i].x - origin : 0.0F;
+      offsets += offset;
+      squares = fmaf(offset, offset, fmaf(parts[i].y, 1.0F / kMomentColumns, squares));
     }
   }
-  const float share = __fdividef(0.5F, count);
+  const float share = __fdividef(1, count);
   const float offset = __fmul_rn(offsets, share);
   const float mean = origin + offset;
   const float scale = rsqrtf(fmaf(-offset, offset, fmaf(squares, share, moments.epsilon)));

@@ -9,14 +9,20 @@ namespace fuseline::gpu {
 constexpr int kMomentColumns = 64;
 constexpr int kMostMomentParts = 16;
 
-// Pairs are read two at a time.
+// A part's pairs for this many rows fill a cache line, so that a warp reads and writes whole lines.
+constexpr int kMomentRows = 16;
+
 constexpr bool can_keep_moments(int columns) {
-  return columns % (2 * kMomentColumns) == 0 && columns <= kMomentColumns * kMostMomentParts;
+  return columns % kMomentColumns == 0 && columns <= kMomentColumns * kMostMomentParts;
+}
+
+// Pairs lie as [rows / kMomentRows, parts, kMomentRows].
+constexpr unsigned moment_index(unsigned row, unsigned part, unsigned parts) {
+  return (row / kMomentRows * parts + part) * kMomentRows + row % kMomentRows;
 }
 
 struct RowMoments {
-  const float2* parts =
-      nullptr;  // [rows, columns / kMomentColumns]. Null if the rows are to be used as they are.
+  const float2* parts = nullptr;  // Null if the rows are to be used as they are.
   float epsilon = 0;
 };
 

@@ -92,8 +92,8 @@ class Square {
     const int h = threadIdx.x % 4;
     const unsigned column = notes_.origin.column + column_;
     if (h < 2 && row_ + 8 * h < notes_.live_rows && column < columns) {
-      moments[(notes_.origin.row + row_ + 8 * h) * (columns / kMomentColumns) + column / kMomentColumns] =
-          h == 0 ? parts[0] : parts[1];
+      moments[moment_index(notes_.origin.row + row_ + 8 * h, column / kMomentColumns,
+                           columns / kMomentColumns)] = h == 0 ? parts[0] : parts[1];
     }
   }
 

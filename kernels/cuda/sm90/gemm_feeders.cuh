@@ -54,20 +54,15 @@ __device__ __forceinline__ void feed_residual(const GemmArgs& args, const GemmSe
   for (int index = 0; index < walk.count; ++index) {
     TileOrigin tile = walk.tile(index);
     if (args.residual_period != 0) tile.row %= args.residual_period;
-    const auto row = [&](int square) { return tile.row + square % Shape::kSquaresDown * kSquare; };
-    const auto column = [&](int square) { return tile.column + square / Shape::kSquaresDown * kSquare; };
-    // The later squares are loaded only just before their use.
-#pragma unroll 1
-    for (int square = kResidualSlots; square < Shape::kSquares; ++square) {
-      prefetch_tile(setup.residual, column(square), row(square));
-    }
 #pragma unroll 1
     for (int square = 0; square < Shape::kSquares; ++square, ++count) {
       const int slot = count % kResidualSlots;
       const Barrier full = shared.full(index % Shape::kConsumers, slot);
       shared.empty(slot).wait((count / kResidualSlots + 1) % 2);
       full.arrive_expecting(kSquareBytes);
-      load_tile(shared_address(shared.residual(slot)), setup.residual, column(square), row(square), full);
+      load_tile(shared_address(shared.residual(slot)), setup.residual,
+                tile.column + square / Shape::kSquaresDown * kSquare,
+                tile.row + square % Shape::kSquaresDown * kSquare, full);
     }
   }
 }

@@ -131,10 +131,6 @@ __device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_
 __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
-__device__ __forceinline__ void prefetch_tile(const CUtensorMap& map, int column, int row) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(column),
-               "r"(row));
-}
 
 __device__ __forceinline__ void load_tile(uint32_t to, const CUtensorMap& map, int column, int row,
                                           Barrier full) {
