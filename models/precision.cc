@@ -2,13 +2,27 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <string>
 
 #include "base/status.h"
 
 namespace fuseline {
+namespace {
 
-DType choose_precision(std::string_view request, const DeviceInfo& device, DType stored) {
+std::string usual_spelling(std::string_view typed) {
+  std::string name;
+  for (const unsigned char c : typed) name += static_cast<char>(std::tolower(c));
+  if (name == "float32") return "fp32";
+  if (name == "float16" || name == "half") return "fp16";
+  if (name == "bfloat16") return "bf16";
+  return name;
+}
+
+}  // namespace
+
+DType choose_precision(std::string_view typed, const DeviceInfo& device, DType stored) {
+  const std::string request = usual_spelling(typed);
   const std::vector<DType>& offered = device.precisions;
   if (request == "auto") {
     const bool needs_range = stored == DType::kBF16 && offered.front() == DType::kF16;
@@ -21,7 +35,7 @@ DType choose_precision(std::string_view request, const DeviceInfo& device, DType
   }
   constexpr std::array<std::string_view, 5> kKnown = {"fp32", "fp16", "bf16", "int8", "fp8"};
   if (std::ranges::find(kKnown, request) == kKnown.end()) {
-    fail(Code::kInvalidArgument, "\"{}\" is no precision; use --precision {}", request, choices);
+    fail(Code::kInvalidArgument, "\"{}\" is no precision; use --precision {}", typed, choices);
   }
   fail(Code::kUnsupported, "{} does not compute in {}; use --precision {}", device.id, request, choices);
 }

@@ -216,7 +216,14 @@ TEST(Precision, AutoKeepsTheRangeOfABf16Checkpoint) {
   EXPECT_EQ(choose_precision("auto", cpu, DType::kBF16), DType::kF32);
   EXPECT_EQ(outcome([&] { choose_precision("int8", gpu); }),
             "unsupported: cuda:0 does not compute in int8; use --precision auto, fp16 or bf16");
-  EXPECT_THAT(outcome([&] { choose_precision("half", cpu); }), StartsWith("invalid_argument"));
+  EXPECT_THAT(outcome([&] { choose_precision("fast", cpu); }), StartsWith("invalid_argument"));
+}
+
+TEST(Precision, TakesAnyCaseAndTheNamesOfTorch) {
+  const DeviceInfo any{.id = "reference", .precisions = {DType::kF32, DType::kF16, DType::kBF16}};
+  for (const char* name : {"AUTO", "FP32", "float32"}) EXPECT_EQ(choose_precision(name, any), DType::kF32);
+  for (const char* name : {"Fp16", "float16", "half"}) EXPECT_EQ(choose_precision(name, any), DType::kF16);
+  for (const char* name : {"BF16", "bfloat16"}) EXPECT_EQ(choose_precision(name, any), DType::kBF16);
 }
 
 }  // namespace
