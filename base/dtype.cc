@@ -12,8 +12,8 @@ float widen_f16(uint16_t bits) {
   const uint32_t sign = static_cast<uint32_t>(bits & 0x8000U) << 16;
   const uint32_t rest = bits & 0x7fffU;
   if (rest >= 0x7c00U) return std::bit_cast<float>(sign | 0x7f800000U | (rest << 13));
-  const float value = rest < 0x400U ? static_cast<float>(rest) * 0x1p-24F
-                                    : std::bit_cast<float>((rest << 13) + (112U << 23));
+  const float value =
+      rest < 0x400U ? static_cast<float>(rest) * 0x1p-24F : std::bit_cast<float>((rest << 13) + (112U << 23));
   return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(value));
 }
 

@@ -43,7 +43,7 @@ TEST_F(FormsTest, APreNormSharesItsInputsMemory) {
 }
 
 TEST_F(FormsTest, AnyOtherReaderGetsANormKernel) {
-  const std::array values = {normed(), normed(), normed(),    normed(),
+  const std::array values = {normed(), normed(), normed(),   normed(),
                              normed(), normed(), normed(72), normed(1152)};
   draft_.pass.output(values[0]);
   draft_.pass.attention({.q = values[1], .k = x_, .v = x_, .heads = 2});
