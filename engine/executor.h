@@ -15,7 +15,7 @@
 
 namespace fuseline {
 
-// Everything that touches the back end runs on the executor's thread, loading too: a CPU's team of OpenMP
+// Everything that touches the back end runs on the executor's thread, loading too: a CPU's team of
 // threads and a GPU's context belong to the thread that first used them.
 class Executor {
  public:
