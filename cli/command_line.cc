@@ -1,6 +1,7 @@
 #include "cli/command_line.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <iostream>
 
 namespace fuseline {
@@ -27,6 +28,12 @@ void add_command(CLI::App& app, const CommandSyntax& syntax, CommandLine& line) 
   });
 }
 
+// "--grpc_port" as "--grpc-port", since the config file takes both.
+std::string respelled(std::string word) {
+  if (word.starts_with("--")) std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');
+  return word;
+}
+
 }  // namespace
 
 std::variant<CommandLine, int> parse_command_line(int argc, const char* const* argv,
@@ -39,11 +46,21 @@ std::variant<CommandLine, int> parse_command_line(int argc, const char* const* a
   CommandLine line;
   for (const CommandSyntax& command : commands) add_command(app, command, line);
 
+  const auto* const end = argv + argc;
+  const auto* const dashes = std::find(argv + 1, end, std::string_view("--"));  // Only operands follow it.
+  std::vector<std::string> words;
+  std::transform(argv + 1, dashes, std::back_inserter(words), respelled);
+  if (!words.empty() && words.front() == "help") {
+    words.erase(words.begin());
+    words.emplace_back("--help");
+  }
+  std::ranges::reverse(words);  // As CLI11 takes them.
   try {
-    app.parse(argc, argv);
+    app.parse(words);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
+  if (dashes != end) line.operands.insert(line.operands.end(), dashes + 1, end);
   if (!line.command.empty()) return line;
   std::cerr << app.help();
   return kUsageError;

@@ -6,6 +6,7 @@
 
 #include "cli/config_file.h"
 #include "cli/values.h"
+#include "hub/files.h"
 
 namespace fuseline {
 namespace {
@@ -109,7 +110,8 @@ void resolve_settings(const CommandLine& line, Settings& settings) {
   apply_outer("log-");  // First as well, for what goes wrong below.
   const bool flagged = line.flags.contains("config");
   const std::string path = flagged ? line.flags.at("config") : environment(variable_name("config"));
-  const ConfigFile config = flagged || !path.empty() ? read_config_file(path) : ConfigFile{};
+  const ConfigFile config =
+      flagged || !path.empty() ? read_config_file(hub::expand_home(path)) : ConfigFile{};
   apply_config(config.values, path, /*one_model=*/false, settings);
   apply_outer("");
   add_models(line, config, path, settings);

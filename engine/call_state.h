@@ -51,7 +51,7 @@ class Call : public Job {
   // Sets the model, and checks what can be checked without reading an input. Throws kInvalidArgument.
   void bind(const LoadedModel& model, std::optional<Task> task);
   // What the call holds in memory while it waits, but for decoded images, which have a bound of their own.
-  int64_t held_bytes() const;
+  virtual int64_t held_bytes() const;
   // Makes room for the prepared inputs and the results, once the call is admitted.
   virtual void allocate();
 

@@ -27,6 +27,7 @@ struct ModelInfo {
   int width = 0;             // Of a vector, or the number of labels.
   int max_input_tokens = 0;  // Special tokens included. For an image model, what every image makes.
   int max_batch_tokens = 0;
+  int64_t max_queued_inputs = 0;
 
   std::string pooling;  // An embedder's, as sentence-transformers names it: "mean", "cls", "lasttoken"...
   bool normalizes = false;

@@ -84,6 +84,7 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
            .precision = choose_precision(options.precision, device, model.stored_type),
            .width = model.pass.outputs().front().columns,
            .max_batch_tokens = options.max_batch_tokens > 0 ? options.max_batch_tokens : device.batch.tokens,
+           .max_queued_inputs = options.queue.max_inputs,
            .labels = model.labels},
       scoring(model.scoring) {
   if (model.resize) {

@@ -78,6 +78,19 @@ class TokenizeCall final : public TaskCall<TokenizeOptions, TokenizeReply> {
   using TaskCall::TaskCall;
 
  private:
+  // A token's id, details and message take far more than its text, which may be one byte.
+  int64_t held_bytes() const override {
+    constexpr int64_t kBytesAToken = 170;
+    int64_t bytes = 0;
+    for (const CallInput& input : request().inputs) {
+      const int64_t size = input_bytes(input);
+      bytes +=
+          size +
+          kBytesAToken * (request().truncate ? std::min<int64_t>(size, model().info.max_input_tokens) : size);
+    }
+    return bytes;
+  }
+
   void allocate() override {
     summaries_.resize(request().inputs.size());
     encodings_.resize(request().inputs.size());

@@ -58,6 +58,7 @@ DeviceChoice choose_devices(std::string_view request) {
   for (const unsigned char c : request) {
     if (std::isspace(c) == 0) name += static_cast<char>(std::tolower(c));
   }
+  if (name.starts_with("gpu")) name.replace(0, 3, "cuda");
   const std::string asked = text("--device {} asks for it", name);
   if (name == "cpu") return {{{DeviceKind::kCpu}}, asked};
   if (name == "reference") return {{{DeviceKind::kReference}}, asked};

@@ -61,9 +61,13 @@ TimePoint deadline_of(const grpc::CallbackServerContext& context) {
 }
 
 // Leaves `bytes` empty, so that a waiting call does not hold its images twice.
-void parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
+void parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message, const Engine& engine) {
   grpc::ByteBuffer taken;
   taken.Swap(&bytes);
+  if (constexpr size_t kCheapToParse = 256 << 10; taken.Length() > kCheapToParse) {
+    grpc::ProtoBufferReader reader(&taken);
+    if (reader.status().ok()) check_input_count(reader, engine.models());
+  }
   {
     grpc::ProtoBufferReader reader(&taken);
     if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return;
@@ -97,7 +101,7 @@ class UnaryCall final : public grpc::ServerUnaryReactor {
   void start(Entry entry, const grpc::CallbackServerContext& context, grpc::ByteBuffer& bytes) {
     Request request;
     try {
-      parse(bytes, message_);
+      parse(bytes, message_, shared_.engine);
       request = to_request(message_);
     } catch (...) {
       reply_.status = current_status();
@@ -237,6 +241,8 @@ GrpcServer::GrpcServer(const GrpcOptions& options, Engine& engine, Metrics& metr
   // Otherwise a second server would quietly share the port, and take half of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
+  // By default gRPC drops a client, and its running calls, for keep-alive pings under five minutes apart.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   builder.AddListeningPort(options.address.to_string(), grpc::InsecureServerCredentials(),
                            &core_->address.port);
   builder.RegisterService(&core_->service);

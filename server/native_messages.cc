@@ -2,6 +2,7 @@
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/unknown_field_set.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include <algorithm>
 #include <bit>
@@ -206,6 +207,25 @@ v1::ListModelsResponse describe_models(std::span<const ModelInfo* const> models)
     model.set_image_height(info->image_height);
   }
   return response;
+}
+
+void check_input_count(pb::io::ZeroCopyInputStream& bytes, std::span<const ModelInfo* const> models) {
+  using Wire = pb::internal::WireFormatLite;
+  constexpr int kInputs = v1::EmbedRequest::kInputsFieldNumber;
+  static_assert(kInputs == v1::ClassifyRequest::kInputsFieldNumber &&
+                kInputs == v1::TokenizeRequest::kInputsFieldNumber);
+  int64_t count = 0;
+  pb::io::CodedInputStream stream(&bytes);
+  for (uint32_t tag = stream.ReadTag(); tag != 0 && Wire::SkipField(&stream, tag); tag = stream.ReadTag()) {
+    count += Wire::GetTagFieldNumber(tag) == kInputs ? 1 : 0;
+  }
+  int64_t most = 0;
+  for (const ModelInfo* model : models) most = std::max(most, model->max_queued_inputs);
+  if (count > most) {
+    fail(Code::kInvalidArgument,
+         "the call has {} inputs, but no queue holds over {}; split the call, or raise --max-queued-inputs",
+         count, most);
+  }
 }
 
 Status explain_bad_message(const pb::Descriptor& type, std::string_view bytes) {

@@ -25,6 +25,11 @@ v1::TokenizeResponse to_response(const v1::TokenizeRequest& message, const Token
 
 v1::ListModelsResponse describe_models(std::span<const ModelInfo* const> models);
 
+// Counts a request's inputs without parsing it, which would cost over 100 bytes for each, however small.
+// Throws kInvalidArgument if they are more than any model's queue holds.
+void check_input_count(google::protobuf::io::ZeroCopyInputStream& bytes,
+                       std::span<const ModelInfo* const> models);
+
 // Why Protobuf refused `bytes` as a message of `type`, which it does not say. Usually a string is not UTF-8,
 // and then this names the input, the field and the byte.
 Status explain_bad_message(const google::protobuf::Descriptor& type, std::string_view bytes);

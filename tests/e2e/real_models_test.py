@@ -47,6 +47,24 @@ def test_embeddings_of_sts_sentences_match(real, reference_vectors, sts_sentence
     check_embeddings(real, reference_vectors, hub_id, sts_sentences[::stride])
 
 
+def test_a_cross_encoders_logits_match(program):
+    import torch
+    import transformers
+
+    hub_id, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "when do bees swarm"
+    texts = ["Colonies swarm in late spring, once the hive is crowded.", "The ferry leaves at dawn."]
+    tokens = transformers.AutoTokenizer.from_pretrained(hub_id)(
+        [query] * 2, texts, padding=True, return_tensors="pt"
+    )
+    with torch.inference_mode():
+        theirs = transformers.AutoModelForSequenceClassification.from_pretrained(hub_id)(
+            **tokens
+        ).logits.numpy()
+    with Server(program, hub_id) as server, server.client() as client:
+        ours = client.logits([{"pair": {"first": query, "second": text}} for text in texts])
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
 def reference_logits(client, remember, files):
     commit = described(client, VIT).commit
 

@@ -38,6 +38,18 @@ def test_version_and_help(run):
     assert flags == set(re.findall(r"^\| `(--[a-z-]+)", manual, re.MULTILINE))
 
 
+def test_usual_spellings_are_taken(run, program, tiny_bert, tmp_path):
+    assert "--grpc-port" in run("help", "serve").stdout
+    assert "no-such-folder" in complaint(run("serve", "--", "./no-such-folder"))
+    assert "must be" not in complaint(run("serve", "./no-such-folder", "--device", "GPU"))
+    (tmp_path / "my_config.json").write_text('{"max-input-tokens": 9}')
+    flags = ("--max_batch_tokens=77", "--config=~/my_config.json")
+    with Server(program, tiny_bert, *flags, env={"HOME": str(tmp_path)}) as server, server.client() as client:
+        (model,) = client.models().values()
+        assert (model.max_batch_tokens, model.max_input_tokens) == (77, 9)
+    assert "log-level" not in complaint(run("serve", "./no-such-folder", "--log-level", "warn"))
+
+
 @pytest.mark.parametrize("host", ["::1", "[::1]", "localhost", "127.0.0.2"])
 def test_every_port_answers_on_the_host_and_nowhere_else(program, tiny_bert, host):
     if ":" in host:

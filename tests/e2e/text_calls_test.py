@@ -1,5 +1,6 @@
 """Embed and Tokenize, on the inputs that have broken other servers."""
 
+import grpc
 import numpy as np
 import pytest
 from sample_images import encoded, picture
@@ -183,3 +184,22 @@ def test_tokenize_equals_transformers(client):
 def test_a_wrong_option_is_named(client, fields, code, advice):
     got, message = refusal(lambda: client.embed(["blue door"], **fields))
     assert got == code and advice in message
+
+
+def test_calls_that_would_grow_beyond_the_limits_are_refused(program, tiny_bert):
+    with Server(program, tiny_bert, "--max-queued-bytes", "10MB") as server, server.client() as client:
+        text = ["!" * 100_000]
+        assert client.call("Tokenize", text).tokenizations[0].truncated
+        assert (
+            "--max-queued-bytes"
+            in refusal(lambda: client.call("Tokenize", text, truncation="TRUNCATION_NONE"))[1]
+        )
+        assert "200000 inputs, but no queue" in refusal(lambda: client.embed([""] * 200_000))[1]
+        assert len(client.embed(["a" * 100_000] * 3)) == 3
+
+
+def test_keep_alive_pings_do_not_end_a_call(program, tiny_bert):
+    eager = [("grpc.keepalive_time_ms", 100), ("grpc.http2.max_pings_without_data", 0)]
+    with Server(program, tiny_bert) as server, grpc.insecure_channel(server.address, eager) as channel:
+        watch = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=6)
+        assert refusal(lambda: list(watch))[0] == "DEADLINE_EXCEEDED"
