@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/include/resize_rows.h"
+#include "preprocess/image_reader.h"
+
 namespace fuseline {
 namespace {
 
@@ -11,6 +14,21 @@ constexpr std::chrono::milliseconds kSweepPeriod(20);
 
 // A back end stages resampling tables that grow with an image's sides, however few its bytes.
 constexpr int kLongestStagedSide = 4096;
+
+// Resizes as it decodes, and leaves the result lying as the file does.
+Image read_resized(ImageReader& reader, const Resize& resize) {
+  const Turn turn = reader.turn();
+  Image image = turn.transposed ? Image::allocate(resize.height, resize.width)
+                                : Image::allocate(resize.width, resize.height);
+  resize_rows({.width = reader.width(),
+               .height = reader.height(),
+               .from_right = turn.from_right,
+               .from_bottom = turn.from_bottom,
+               .transposed = turn.transposed,
+               .read = [&](uint8_t* rows, int count) { reader.read_rows(rows, count); }},
+              image.width, image.height, resize.filter, image.pixels.get());
+  return image;
+}
 
 }  // namespace
 
@@ -102,15 +120,13 @@ void ImageFeeder::work() {
 }
 
 void ImageFeeder::decode(Call& call, size_t index) {
-  Image image = decode_image(std::get<ImageInput>(call.request().inputs[index]).bytes, limits_);
-  const ImageView view{image.pixels.get(), image.width, image.height};
-  if (view.bytes() > model_.largest_staged_image || std::max(view.width, view.height) > kLongestStagedSide) {
-    const Resize& resize = *model_.resize;
-    Image resized = Image::allocate(resize.width, resize.height);
-    resize_on_host(view, resize.width, resize.height, resize.filter, resized.pixels.get());
-    image = std::move(resized);
-  }
-  call.set_image(index, charge(std::move(image)));
+  const std::unique_ptr<ImageReader> reader =
+      open_image(std::get<ImageInput>(call.request().inputs[index]).bytes, limits_);
+  const ImageView size{.width = reader->width(), .height = reader->height()};
+  const bool staged =
+      size.bytes() <= model_.largest_staged_image && std::max(size.width, size.height) <= kLongestStagedSide;
+  Image stored = staged ? reader->read_all() : read_resized(*reader, *model_.resize);
+  call.set_image(index, charge(turn_upright(std::move(stored), reader->turn())));
   call.note_prepared();
   const Item item = call.item(index);
   scheduler_.enqueue(call, model_.queue, {&item, 1});

@@ -1,8 +1,13 @@
 # The op set and its back ends, as one library. Each folder adds its own sources.
-fuseline_library(kernels arena_plan.cc batch_shape.cc devices.cc pass.cc resample.cc)
+fuseline_library(kernels arena_plan.cc batch_shape.cc devices.cc pass.cc resample.cc resample_simd.cc)
 # A fused multiply-add would round some weights differently from Pillow.
 set_property(SOURCE resample.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
-target_link_libraries(fuseline_kernels PUBLIC fuseline_base)
+# These would add only build time.
+set_property(SOURCE resample_simd.cc APPEND PROPERTY COMPILE_DEFINITIONS
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)"
+)
+find_package(hwy CONFIG REQUIRED GLOBAL)
+target_link_libraries(fuseline_kernels PUBLIC fuseline_base PRIVATE hwy::hwy)
 
 add_subdirectory(reference)
 if(FUSELINE_CPU)

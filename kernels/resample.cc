@@ -1,16 +1,15 @@
 // Pillow's two-pass resampling of 8-bit images. Equal bytes need its order of floating-point operations.
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
+#include <memory>
 
 #include "base/status.h"
-#include "kernels/include/resize.h"
+#include "kernels/include/resize_rows.h"
+#include "kernels/resample_simd.h"
 
 namespace fuseline {
 namespace {
-
-constexpr int32_t kHalf = 1 << (ResampleTable::kFractionBits - 1);
 
 double filter_weight(Filter filter, double distance) {
   const double x = std::fabs(distance);
@@ -20,54 +19,89 @@ double filter_weight(Filter filter, double distance) {
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
-uint8_t to_byte(int32_t sum) { return std::clamp(sum >> ResampleTable::kFractionBits, 0, 255); }
+// Pillow's windows are not symmetric, so an axis that is stored backwards needs its table turned round.
+ResampleTable axis_table(int from, int to, Filter filter, bool backwards) {
+  ResampleTable table = resample_table(from, to, filter);
+  if (!backwards) return table;
+  std::ranges::reverse(table.first);
+  std::ranges::reverse(table.count);
+  std::ranges::reverse(table.weights);
+  for (int64_t i = 0; i < to; ++i) {
+    table.first[i] = from - table.first[i] - table.count[i];
+    const auto weights = table.weights.begin() + i * table.taps;
+    std::rotate(weights, weights + table.taps - table.count[i], weights + table.taps);
+  }
+  return table;
+}
 
-void resample_across(const ImageView& image, int width, Filter filter, uint8_t* out) {
-  const ResampleTable table = resample_table(image.width, width, filter);
-  for (int64_t y = 0; y < image.height; ++y) {
-    for (int64_t x = 0; x < width; ++x) {
-      const uint8_t* pixel = image.pixels + 3 * (y * image.width + table.first[x]);
-      const int32_t* weights = &table.weights[x * table.taps];
-      int32_t red = kHalf;
-      int32_t green = kHalf;
-      int32_t blue = kHalf;
-      for (int tap = 0; tap < table.count[x]; ++tap, pixel += 3) {
-        red += pixel[0] * weights[tap];
-        green += pixel[1] * weights[tap];
-        blue += pixel[2] * weights[tap];
-      }
-      *out++ = to_byte(red);
-      *out++ = to_byte(green);
-      *out++ = to_byte(blue);
+auto uninitialised(int64_t bytes) { return std::make_unique_for_overwrite<uint8_t[]>(bytes); }
+
+// The two passes each read rows from a source and give rows on demand, so they chain in either order.
+class AcrossPass {
+ public:
+  AcrossPass(ReadRows source, int width, int height, ResampleTable table)
+      : source_(std::move(source)),
+        table_(std::move(table)),
+        in_bytes_(int64_t{3} * width),
+        out_bytes_(3 * std::ssize(table_.first)),
+        band_(uninitialised(in_bytes_ * std::min(height, kBandRows))),
+        columns_(uninitialised(in_bytes_ * kBandRows)),
+        blended_(uninitialised(out_bytes_ * kBandRows)) {}
+
+  void operator()(uint8_t* out, int count) {
+    for (int first = 0; first < count; first += kBandRows) {
+      const int rows = std::min(kBandRows, count - first);
+      source_(band_.get(), rows);
+      band_to_columns(band_.get(), rows, in_bytes_, columns_.get());
+      blend_columns(columns_.get(), table_, blended_.get());
+      columns_to_band(blended_.get(), rows, out_bytes_, out + first * out_bytes_);
     }
   }
-}
 
-// `kBytes` neighbours of one output row. With a fixed count the compiler vectorises it.
-template <int kBytes>
-void blend_rows(const uint8_t* in, int64_t row_bytes, const int32_t* weights, int count, uint8_t* out) {
-  std::array<int32_t, kBytes> sums;
-  sums.fill(kHalf);
-  for (int tap = 0; tap < count; ++tap, in += row_bytes) {
-    for (int i = 0; i < kBytes; ++i) sums[i] += in[i] * weights[tap];
-  }
-  for (int i = 0; i < kBytes; ++i) out[i] = to_byte(sums[i]);
-}
+ private:
+  ReadRows source_;
+  ResampleTable table_;
+  int64_t in_bytes_;
+  int64_t out_bytes_;
+  std::unique_ptr<uint8_t[]> band_, columns_, blended_;
+};
 
-void resample_down(const ImageView& image, int height, Filter filter, uint8_t* out) {
-  constexpr int kStrip = 32;
-  const ResampleTable table = resample_table(image.height, height, filter);
-  const int64_t row_bytes = int64_t{3} * image.width;
-  for (int64_t y = 0; y < height; ++y, out += row_bytes) {
-    const uint8_t* in = image.pixels + table.first[y] * row_bytes;
-    const int32_t* weights = &table.weights[y * table.taps];
-    int64_t x = 0;
-    for (; x + kStrip <= row_bytes; x += kStrip) {
-      blend_rows<kStrip>(in + x, row_bytes, weights, table.count[y], out + x);
+class DownPass {
+ public:
+  DownPass(ReadRows source, int width, int height, ResampleTable table)
+      : source_(std::move(source)),
+        table_(std::move(table)),
+        row_bytes_(int64_t{3} * width),
+        height_(height),
+        // Whole bands, and enough that a new one never covers a row of the current window.
+        ring_rows_(std::min(height, (table_.taps + 2 * kBandRows - 2) / kBandRows * kBandRows)),
+        ring_(uninitialised(row_bytes_ * ring_rows_)),
+        window_(table_.taps) {}
+
+  void operator()(uint8_t* out, int count) {
+    for (const size_t end = next_ + count; next_ < end; ++next_, out += row_bytes_) {
+      const int first = table_.first[next_];
+      const int taps = table_.count[next_];
+      for (; read_ < first + taps; read_ += kBandRows)
+        source_(row(read_), std::min(kBandRows, height_ - read_));
+      for (int tap = 0; tap < taps; ++tap) window_[tap] = row(first + tap);
+      blend_rows(window_.data(), &table_.weights[next_ * table_.taps], taps, row_bytes_, out);
     }
-    for (; x < row_bytes; ++x) blend_rows<1>(in + x, row_bytes, weights, table.count[y], out + x);
   }
-}
+
+ private:
+  uint8_t* row(int y) const { return ring_.get() + y % ring_rows_ * row_bytes_; }
+
+  ReadRows source_;
+  ResampleTable table_;
+  int64_t row_bytes_;
+  int height_;
+  int ring_rows_;
+  std::unique_ptr<uint8_t[]> ring_;
+  std::vector<const uint8_t*> window_;
+  int read_ = 0;     // Rows from the source.
+  size_t next_ = 0;  // The next row to give.
+};
 
 }  // namespace
 
@@ -108,26 +142,39 @@ bool resamples_vertically_first(const ImageView& image, int to_height) {
   return image.height > int64_t{100} * image.width && to_height < image.height;
 }
 
-void resize_on_host(const ImageView& image, int width, int height, Filter filter, uint8_t* out) {
-  if (image.pixels == nullptr || std::min({image.width, image.height, width, height}) < 1) {
+void resize_rows(const StoredImage& image, int width, int height, Filter filter, uint8_t* out) {
+  if (std::min({image.width, image.height, width, height}) < 1) {
     fail(Code::kInvalidArgument, "cannot resize a {}x{} image to {}x{}", image.width, image.height, width,
          height);
   }
   if (image.width == width && image.height == height) {
-    std::memcpy(out, image.pixels, image.bytes());
-  } else if (image.width == width) {
-    resample_down(image, height, filter, out);
-  } else if (image.height == height) {
-    resample_across(image, width, filter, out);
-  } else if (resamples_vertically_first(image, height)) {
-    std::vector<uint8_t> between(size_t{3} * image.width * height);
-    resample_down(image, height, filter, between.data());
-    resample_across({between.data(), image.width, height}, width, filter, out);
-  } else {
-    std::vector<uint8_t> between(size_t{3} * width * image.height);
-    resample_across(image, width, filter, between.data());
-    resample_down({between.data(), width, image.height}, height, filter, out);
+    image.read(out, height);
+    return;
   }
+  // On an axis that keeps its size the table changes no byte.
+  ResampleTable across = axis_table(image.width, width, filter, image.from_right);
+  ResampleTable down = axis_table(image.height, height, filter, image.from_bottom);
+  const bool down_first =
+      image.transposed ? !resamples_vertically_first({.width = image.height, .height = image.width}, width)
+                       : resamples_vertically_first({.width = image.width, .height = image.height}, height);
+  if (down_first) {
+    DownPass first(std::cref(image.read), image.width, image.height, std::move(down));
+    AcrossPass(std::ref(first), image.width, height, std::move(across))(out, height);
+  } else {
+    AcrossPass first(std::cref(image.read), image.width, image.height, std::move(across));
+    DownPass(std::ref(first), width, image.height, std::move(down))(out, height);
+  }
+}
+
+void resize_on_host(const ImageView& image, int width, int height, Filter filter, uint8_t* out) {
+  if (image.pixels == nullptr) fail(Code::kInvalidArgument, "cannot resize an image with no pixels");
+  const uint8_t* next = image.pixels;
+  const auto copy = [&](uint8_t* rows, int count) {
+    const size_t bytes = size_t{3} * image.width * count;
+    std::memcpy(rows, next, bytes);
+    next += bytes;
+  };
+  resize_rows({.width = image.width, .height = image.height, .read = copy}, width, height, filter, out);
 }
 
 }  // namespace fuseline

@@ -1,5 +1,6 @@
 #include "preprocess/image.h"
 
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -41,14 +42,25 @@ std::string describe(std::string_view bytes) {
   return description;
 }
 
-codecs::Decoded decode_as_stored(std::string_view bytes, const ImageLimits& limits) {
-  if (bytes.starts_with("\xFF\xD8\xFF")) return codecs::decode_jpeg(bytes, limits);
-  if (bytes.starts_with("\x89PNG")) return codecs::decode_png(bytes, limits);
-  if (bytes.starts_with("RIFF") && Signature{8, "WEBP"}.matches(bytes))
-    return codecs::decode_webp(bytes, limits);
-  fail(Code::kInvalidArgument,
-       "expected a JPEG, PNG or WebP image, but got {}; send the bytes of such a file", describe(bytes));
-}
+class DecodedReader final : public ImageReader {
+ public:
+  explicit DecodedReader(codecs::Decoded decoded) : image_(std::move(decoded.image)) {
+    width_ = image_.width;
+    height_ = image_.height;
+    turn_ = codecs::turn_of(decoded.orientation);
+  }
+
+  void read_rows(uint8_t* out, int count) override {
+    const size_t bytes = size_t{3} * width_ * count;
+    std::memcpy(out, image_.pixels.get() + bytes_read_, bytes);
+    bytes_read_ += bytes;
+  }
+  Image read_all() override { return std::move(image_); }
+
+ private:
+  Image image_;
+  size_t bytes_read_ = 0;
+};
 
 }  // namespace
 
@@ -70,9 +82,24 @@ Image Image::allocate(int width, int height) {
   return image;
 }
 
+Image ImageReader::read_all() {
+  Image image = Image::allocate(width_, height_);
+  read_rows(image.pixels.get(), height_);
+  return image;
+}
+
+std::unique_ptr<ImageReader> open_image(std::string_view bytes, const ImageLimits& limits) {
+  if (bytes.starts_with("\xFF\xD8\xFF")) return codecs::open_jpeg(bytes, limits);
+  if (bytes.starts_with("\x89PNG")) return std::make_unique<DecodedReader>(codecs::decode_png(bytes, limits));
+  if (bytes.starts_with("RIFF") && Signature{8, "WEBP"}.matches(bytes))
+    return std::make_unique<DecodedReader>(codecs::decode_webp(bytes, limits));
+  fail(Code::kInvalidArgument,
+       "expected a JPEG, PNG or WebP image, but got {}; send the bytes of such a file", describe(bytes));
+}
+
 Image decode_image(std::string_view bytes, const ImageLimits& limits) {
-  codecs::Decoded decoded = decode_as_stored(bytes, limits);
-  return codecs::turn_upright(std::move(decoded.image), decoded.orientation);
+  const std::unique_ptr<ImageReader> reader = open_image(bytes, limits);
+  return turn_upright(reader->read_all(), reader->turn());
 }
 
 }  // namespace fuseline

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <string_view>
 
-#include "preprocess/image.h"
+#include "preprocess/image_reader.h"
 
 namespace fuseline::codecs {
 
@@ -17,7 +17,7 @@ struct Decoded {
 };
 
 // Each takes a file that starts with its format's signature.
-Decoded decode_jpeg(std::string_view bytes, const ImageLimits& limits);
+std::unique_ptr<ImageReader> open_jpeg(std::string_view bytes, const ImageLimits& limits);
 Decoded decode_png(std::string_view bytes, const ImageLimits& limits);
 Decoded decode_webp(std::string_view bytes, const ImageLimits& limits);
 

@@ -1,4 +1,5 @@
 #include <cstdio>  // jpeglib.h uses FILE without declaring it.
+#include <utility>
 #include <vector>
 
 #include "preprocess/codecs/codecs.h"
@@ -28,7 +29,7 @@ void cmyk_to_rgb(const uint8_t* cmyk, uint8_t* rgb, size_t pixels) {
   }
 }
 
-class JpegReader {
+class JpegReader final : public ImageReader {
  public:
   JpegReader() {
     info_.err = jpeg_std_error(&errors_);
@@ -37,11 +38,11 @@ class JpegReader {
     errors_.emit_message = on_message;
     progress_.progress_monitor = on_progress;
   }
-  ~JpegReader() { jpeg_destroy_decompress(&info_); }
+  ~JpegReader() override { jpeg_destroy_decompress(&info_); }
   JpegReader(const JpegReader&) = delete;
   JpegReader& operator=(const JpegReader&) = delete;
 
-  Decoded read(std::string_view bytes, const ImageLimits& limits) {
+  void open(std::string_view bytes, const ImageLimits& limits) {
     guard([&] {
       jpeg_create_decompress(&info_);
       info_.progress = &progress_;
@@ -52,24 +53,27 @@ class JpegReader {
     });
     check_size(info_.image_width, info_.image_height, limits);
 
-    Decoded decoded{
-        .image = Image::allocate(static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)),
-        .orientation = read_orientation(metadata(kExifPrefix), metadata(kXmpPrefix))};
-    const size_t width = info_.image_width;
-    const bool is_cmyk = info_.out_color_space == JCS_CMYK;
-    if (!is_cmyk) info_.out_color_space = JCS_RGB;
-    std::vector<uint8_t> cmyk_row(is_cmyk ? width * 4 : 0);
-    // What follows the last row is never read, as nothing there can change a pixel.
+    width_ = static_cast<int>(info_.image_width);
+    height_ = static_cast<int>(info_.image_height);
+    turn_ = turn_of(read_orientation(metadata(kExifPrefix), metadata(kXmpPrefix)));
+    if (info_.out_color_space == JCS_CMYK) {
+      cmyk_row_.resize(size_t{4} * width_);
+    } else {
+      info_.out_color_space = JCS_RGB;
+    }
+    guard([&] { jpeg_start_decompress(&info_); });
+  }
+
+  // What follows the last row is never read, as nothing there can change a pixel.
+  void read_rows(uint8_t* out, int count) override {
     guard([&] {
-      jpeg_start_decompress(&info_);
-      while (info_.output_scanline < info_.output_height) {
-        uint8_t* rgb = decoded.image.pixels.get() + (info_.output_scanline * width * 3);
-        JSAMPROW row = is_cmyk ? cmyk_row.data() : rgb;
+      for (size_t y = 0; std::cmp_less(y, count); ++y) {
+        uint8_t* rgb = out + (y * width_ * 3);
+        JSAMPROW row = cmyk_row_.empty() ? rgb : cmyk_row_.data();
         jpeg_read_scanlines(&info_, &row, 1);
-        if (is_cmyk) cmyk_to_rgb(row, rgb, width);
+        if (row != rgb) cmyk_to_rgb(row, rgb, width_);
       }
     });
-    return decoded;
   }
 
  private:
@@ -122,6 +126,7 @@ class JpegReader {
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
   ErrorTrap trap_;
+  std::vector<uint8_t> cmyk_row_;  // Empty unless the file holds ink.
   // In a single Huffman-coded scan, missing data gets a warning of its own.
   bool end_marker_is_optional_ = false;
   bool reached_end_ = false;
@@ -129,8 +134,10 @@ class JpegReader {
 
 }  // namespace
 
-Decoded decode_jpeg(std::string_view bytes, const ImageLimits& limits) {
-  return JpegReader().read(bytes, limits);
+std::unique_ptr<ImageReader> open_jpeg(std::string_view bytes, const ImageLimits& limits) {
+  auto reader = std::make_unique<JpegReader>();
+  reader->open(bytes, limits);
+  return reader;
 }
 
 }  // namespace fuseline::codecs

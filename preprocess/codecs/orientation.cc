@@ -55,11 +55,19 @@ int read_orientation(std::string_view exif, std::string_view xmp) {
   return value >= 1 && value <= 8 ? static_cast<int>(value) : 1;
 }
 
-Image turn_upright(Image image, int orientation) {
-  if (orientation == 1) return image;
-  const bool transposed = orientation >= 5;
-  const bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
-  const bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+Turn turn_of(int orientation) {
+  return {.from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8,
+          .from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7,
+          .transposed = orientation >= 5};
+}
+
+}  // namespace fuseline::codecs
+
+namespace fuseline {
+
+Image turn_upright(Image image, Turn turn) {
+  const auto [from_right, from_bottom, transposed] = turn;
+  if (!from_right && !from_bottom && !transposed) return image;
 
   // The result's top left pixel in the source, and the source's steps in bytes for the result's x and y.
   const ptrdiff_t row = ptrdiff_t{image.width} * 3;
@@ -86,4 +94,4 @@ Image turn_upright(Image image, int orientation) {
   return result;
 }
 
-}  // namespace fuseline::codecs
+}  // namespace fuseline

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "preprocess/image.h"
+#include "preprocess/image_reader.h"
 
 namespace fuseline::codecs {
 
@@ -13,6 +13,6 @@ inline constexpr std::string_view kExifPrefix{"Exif\0\0", 6};
 // Either may be empty. Metadata that is damaged or out of range gives 1, since the pixels are still good.
 int read_orientation(std::string_view exif, std::string_view xmp);
 
-Image turn_upright(Image image, int orientation);
+Turn turn_of(int orientation);
 
 }  // namespace fuseline::codecs

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from sample_images import encoded, half_a_jpeg, odd_images, picture, pixel_values
+from PIL import ExifTags, Image
+from sample_images import encoded, half_a_jpeg, odd_images, picture, pixel_values, upright
 from serving import refusal
 
 GOOD = encoded(picture(300, 260), "JPEG")
@@ -18,6 +19,17 @@ def test_odd_images_match_pillow(client, tiny_vit):
     # The comparison would notice a photo left on its side.
     turns = expected[[list(images).index(f"orientation <{n}") for n in range(1, 9)]]
     assert np.abs(turns[1:] - turns[0]).max(1).min() > 0.01
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("JPEG", "RGB"), ("JPEG", "CMYK"), ("PNG", "RGB")])
+def test_a_photo_that_is_resized_while_it_is_decoded_has_pillows_bytes(client, kind, mode):
+    photo, exif, files = picture(1501, 1003).convert(mode), Image.Exif(), []
+    for orientation in range(1, 9):
+        exif[ExifTags.Base.Orientation] = orientation
+        files.append(encoded(photo, kind, exif=exif, compress_level=0))
+    resized = [encoded(upright(file).resize((224, 224), Image.Resampling.BILINEAR), "PNG") for file in files]
+    np.testing.assert_array_equal(client.logits(files), client.logits(resized))
+    assert "cut short" in refusal(lambda: client.logits([files[5][:-2000]]))[1]
 
 
 @pytest.mark.parametrize(

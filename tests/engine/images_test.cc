@@ -2,8 +2,12 @@
 #include <gmock/gmock.h>
 #include <png.h>
 
+#include <cstring>
+#include <random>
 #include <thread>
 
+#include "kernels/include/resize_rows.h"
+#include "preprocess/image_reader.h"
 #include "tests/engine/rig.h"
 
 namespace fuseline::tiny {
@@ -77,6 +81,38 @@ TEST_F(Images, AnySizeGivesWhatItsResizedPixelsGive) {
     EXPECT_EQ(logits_of(png(pixels, width, height)), logits_of(png(resized, kImageSide, kImageSide)));
   }
   EXPECT_EQ(rig_.device.largest_image, 3000) << "the last two are resized on the host";
+}
+
+TEST(ResizeRows, TurningAfterwardsGivesTheBytesOfTurningFirst) {
+  std::mt19937 random;
+  const auto side = [&] { return static_cast<int>(1 + random() % (2U << random() % 9)); };
+  const auto bytes_of = [](const Image& image) {
+    return std::vector(image.pixels.get(), image.pixels.get() + image.bytes());
+  };
+  for (int i = 0; i < 1600; ++i) {
+    const Turn turn{.from_right = (i & 1) != 0, .from_bottom = (i & 2) != 0, .transposed = (i & 4) != 0};
+    const Filter filter = (i & 8) != 0 ? Filter::kBicubic : Filter::kBilinear;
+    Image stored = Image::allocate(side(), side());
+    std::generate_n(stored.pixels.get(), stored.bytes(), [&] { return static_cast<uint8_t>(random()); });
+    Image small = Image::allocate(side(), side());
+    size_t read = 0;
+    const auto copy = [&](uint8_t* rows, int count) {
+      const size_t bytes = size_t{3} * stored.width * count;
+      ASSERT_LE(read + bytes, stored.bytes());
+      std::memcpy(rows, stored.pixels.get() + read, bytes);
+      read += bytes;
+    };
+    resize_rows({stored.width, stored.height, turn.from_right, turn.from_bottom, turn.transposed, copy},
+                small.width, small.height, filter, small.pixels.get());
+    ASSERT_EQ(read, stored.bytes());
+
+    const Image ours = turn_upright(std::move(small), turn);
+    const Image whole = turn_upright(std::move(stored), turn);
+    std::vector<uint8_t> expected(ours.bytes());
+    resize_on_host({whole.pixels.get(), whole.width, whole.height}, ours.width, ours.height, filter,
+                   expected.data());
+    ASSERT_EQ(bytes_of(ours), expected) << "case " << i;
+  }
 }
 
 TEST_F(Images, ABrokenFileFailsOnlyItsOwnCall) {
