@@ -1,4 +1,5 @@
 // The CUDA back end's decisions on the host, which need no GPU.
+#include <cstring>
 #include <set>
 
 #include "kernels/cuda/forms.h"
@@ -96,6 +97,50 @@ TEST(BatchLayoutTest, ListsEveryQueryOnceWithTheShortestSequencesFirst) {
   EXPECT_EQ(*layout.rows(block.data(), Rows::kTokens).live, 135);
   EXPECT_EQ(tiles(0), (Tiles{{130, 5, 130, 5}, {0, 128, 0, 130}, {128, 2, 0, 130}}));
   EXPECT_EQ(tiles(1), (Tiles{{1, 1, 130, 5}, {0, 1, 0, 130}}));
+}
+
+TEST(BatchLayoutTest, StagesEachImagesOwnPixelsAndSharesTablesBetweenEqualSizes) {
+  constexpr int kImages = 40;  // Enough bytes for several threads to copy.
+  const Resize op = {.width = 224, .height = 224, .patch = 16};
+  Pass pass;
+  pass.resize(op);
+  const int tokens = kImages * op.rows_an_image();
+  const BatchRules rules(pass, {.tokens = tokens, .sequences = kImages, .image_bytes = 16 << 20});
+  const std::vector<Tiling> tilings;
+  const BatchLayout layout(rules, tilings, tokens);
+  // The last is so tall that the host resizes it.
+  const std::array<ImageView, 4> sizes = {
+      {{nullptr, 640, 480}, {nullptr, 360, 270}, {nullptr, 224, 224}, {nullptr, 3, 400}}};
+  std::vector<std::vector<uint8_t>> pixels(kImages);
+  std::vector<Sequence> sequences;
+  for (int i = 0; i < kImages; ++i) {
+    ImageView image = sizes[i % 4];
+    pixels[i].assign(image.bytes(), i + 1);
+    image.pixels = pixels[i].data();
+    sequences.push_back({.length = op.rows_an_image(), .image = image});
+  }
+  const Batch batch = {.sequences = sequences};
+  std::vector<std::byte> block(layout.most_bytes());
+  const size_t written = layout.write(batch, rules.check(batch), block.data());
+  ASSERT_LE(written, block.size());
+
+  const ImageEntry* entries = layout.images(block.data());
+  for (int i = 0; i < kImages; ++i) {
+    SCOPED_TRACE(i);
+    const ImageEntry& entry = entries[i];
+    const ImageView staged = sizes[std::min(i % 4, 2)];
+    const std::vector<uint8_t> expected(staged.bytes(), i + 1);
+    ASSERT_LE(entry.pixels + expected.size(), written);
+    EXPECT_EQ(std::memcmp(block.data() + entry.pixels, expected.data(), expected.size()), 0);
+    EXPECT_EQ(entry.width, staged.width);
+    ASSERT_EQ(entry.horizontal.taps > 0, i % 4 < 2);
+    if (entry.horizontal.taps == 0) continue;
+    EXPECT_EQ(entry.horizontal.offset, entries[i % 4].horizontal.offset);
+    const ResampleTable down = resample_table(staged.height, op.height, op.filter);
+    const auto* last = reinterpret_cast<const int32_t*>(block.data() + entry.vertical.offset) +
+                       ptrdiff_t{op.height - 1} * (2 + entry.vertical.taps);
+    EXPECT_EQ(std::pair(last[0], last[1]), std::pair(down.first.back(), down.count.back()));
+  }
 }
 
 }  // namespace
