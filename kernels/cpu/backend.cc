@@ -30,6 +30,7 @@ std::string processor_name() {
 struct Workspace {
   Team team;
   bool guarded = false;
+  bool deterministic = true;
   Buffer arena;
   std::atomic<int64_t> held_bytes = 0;
   bool guards_intact = true;  // After the last batch.
@@ -39,7 +40,8 @@ class CpuProgram final : public HostProgram {
  public:
   CpuProgram(const Pass& pass, const Capacity& capacity, Workspace& workspace)
       : HostProgram(pass, capacity), workspace_(workspace), outputs_(pass.outputs()) {
-    Setup setup{.pass = pass, .capacity = capacity, .team = workspace.team};
+    Setup setup{
+        .pass = pass, .capacity = capacity, .team = workspace.team, .deterministic = workspace.deterministic};
     for (const Step& step : pass.steps()) {
       steps_.push_back(
           {.kernel = std::visit([&](const auto& op) { return make_kernel(op, step.out, setup); }, step.op),
@@ -154,7 +156,9 @@ class CpuBackend final : public HostBackend {
                      .name = processor_name(),
                      .precisions = {DType::kF32},
                      .batch = {.tokens = 2048, .sequences = 256, .image_bytes = 32 << 20}}),
-        workspace_{.team = Team(std::max(options.threads, 1)), .guarded = options.guarded} {}
+        workspace_{.team = Team(std::max(options.threads, 1)),
+                   .guarded = options.guarded,
+                   .deterministic = options.deterministic} {}
 
   int64_t memory_bytes() const override { return workspace_.held_bytes; }
 

@@ -25,8 +25,9 @@ class Gemm {
  public:
   static constexpr int kTallest = 192;
 
-  // Each of `threads` threads may be in a call at once.
-  Gemm(const GemmShape& shape, int threads);
+  // Each of `threads` threads may be in a call at once. If `deterministic`, a row's result has the same bits
+  // whatever rows come with it.
+  Gemm(const GemmShape& shape, int threads, bool deterministic);
   ~Gemm();
 
   // A multiple of a cache line.
@@ -40,6 +41,9 @@ class Gemm {
 
  private:
   struct State;
+
+  void keep_heights_that_agree();
+
   std::unique_ptr<State> state_;
 };
 

@@ -20,6 +20,7 @@ struct Setup {
   const Pass& pass;
   const Capacity& capacity;
   const Team& team;
+  bool deterministic = true;  // See `BackendOptions`.
   GemmCache gemms;
   int64_t weight_bytes = 0;
   int64_t scratch_floats = 0;  // The most that a kernel needs on each thread; whole cache lines.

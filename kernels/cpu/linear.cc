@@ -80,8 +80,9 @@ class LinearKernel final : public Kernel {
                             .out_stride = columns};
       std::shared_ptr<const Gemm>& gemm = setup.gemms[shape];
       if (!gemm) {
-        setup.team.for_each(
-            1, [&](int64_t, int) { gemm = std::make_shared<Gemm>(shape, setup.team.threads()); });
+        setup.team.for_each(1, [&](int64_t, int) {
+          gemm = std::make_shared<Gemm>(shape, setup.team.threads(), setup.deterministic);
+        });
       }
       panels_.push_back({first, shape.columns, bytes, gemm});
       bytes += gemm->packed_bytes();
