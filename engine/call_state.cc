@@ -1,6 +1,7 @@
 #include "engine/call_state.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <utility>
@@ -20,6 +21,16 @@ void advance(std::atomic<TimePoint>& mark, TimePoint time, Order order) {
 }
 
 Duration between(TimePoint from, TimePoint to) { return to > from ? to - from : Duration{}; }
+
+// x * 0 is 0 for a finite x, and otherwise NaN. A fixed number of sums lets the compiler vectorise it.
+bool all_finite(std::span<const float> values) {
+  std::array<float, 16> sums{};
+  for (; values.size() >= sums.size(); values = values.subspan(sums.size())) {
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] += values[i] * 0;
+  }
+  const auto finite = [](float value) { return std::isfinite(value); };
+  return std::ranges::all_of(sums, finite) && std::ranges::all_of(values, finite);
+}
 
 void check_kinds(const Request& request, const ModelInfo& model) {
   if (request.inputs.empty()) fail(Code::kInvalidArgument, "the call has no inputs; send at least one");
@@ -138,8 +149,8 @@ Timings Call::timings() const {
 }
 
 Status Call::check_rows() const {
+  if (all_finite(rows_)) return {};
   const auto bad = std::ranges::find_if(rows_, [](float value) { return !std::isfinite(value); });
-  if (bad == rows_.end()) return {};
   const ModelInfo& model = model_->info;
   return {Code::kInternal,
           text("input {} gave a result that is not finite in {}; {}", (bad - rows_.begin()) / model.width,

@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kShareBytes = 8192;
 constexpr int64_t kBytesAnInput = 32;  // What an input costs, whatever its length.
 
-constexpr int kMostReplyThreads = 4;
+constexpr int kMostReplyThreads = 8;
 
 EngineOptions with_threads(EngineOptions options) {
   if (options.threads < 0) {

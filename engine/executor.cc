@@ -48,7 +48,10 @@ void warm_up(Backend& backend, Program& program, const LoadedModel& model) {
 
 Executor::Executor(ExecutorId id, const Device& device, Shared shared)
     : id_(id), shared_(std::move(shared)), thread_(1, text("executor-{}", id)) {
-  post([&] { backend_ = shared_.options.open(device, {.threads = shared_.options.threads}); }).get();
+  post([&] {
+    backend_ = shared_.options.open(
+        device, {.threads = shared_.options.threads, .deterministic = shared_.options.deterministic});
+  }).get();
 }
 
 std::future<void> Executor::post(std::function<void()> work) {
@@ -90,13 +93,25 @@ void Executor::serve() {
     while (!flights_.empty()) {
       if (std::ssize(flights_) >= device().in_flight || backend_->finished()) {
         land();
-      } else if (std::optional<ItemBatch> next = scheduler.try_pull(id_)) {
+        continue;
+      }
+      std::optional<ItemBatch> next;
+      if (scheduler.has_waiting_items() && next_is_due()) next = scheduler.try_pull(id_);
+      if (next) {
         launch(std::move(*next));
       } else {
         pause_polling();
       }
     }
   }
+}
+
+// A batch is closed as late as keeps the device busy. It is then fuller, and a query that arrives meanwhile
+// waits for one batch less.
+bool Executor::next_is_due() const {
+  const ItemBatch& running = flights_.front().batch;
+  const Duration run = lanes_.at(running.queue).forecast.least_run_time(running.total.rows);
+  return Clock::real().now() >= running_since_ + launches_.delay_within(run);
 }
 
 void Executor::launch(ItemBatch batch) {
@@ -113,13 +128,17 @@ void Executor::launch(ItemBatch batch) {
     return;
   }
   for (const BatchEntry& entry : batch.entries) call_of(entry).release_input(entry.item.index);
+  const TimePoint now = Clock::real().now();
+  launches_.record(now - batch.pulled);
+  if (flights_.empty()) running_since_ = now;
   flights_.push_back({std::move(batch), timed});
 }
 
 void Executor::land() {
   Flight flight = std::move(flights_.front());
   flights_.pop_front();
-  KernelSampler& sampler = lanes_.at(flight.batch.queue).sampler;
+  Lane& lane = lanes_.at(flight.batch.queue);
+  KernelSampler& sampler = lane.sampler;
   BatchResult result;
   try {
     result = backend_->wait();
@@ -128,15 +147,18 @@ void Executor::land() {
     abandon(flight.batch);
     return;
   }
+  running_since_ = Clock::real().now();
+  const auto time =
+      std::chrono::duration_cast<Duration>(std::chrono::duration<double>(result.device_seconds));
+  if (!flight.timed) lane.forecast.record(flight.batch.total.rows, time);
   sampler.record(flight.timed, result.device_seconds);
   busy_seconds_ += result.device_seconds;
   deliver(flight, result);
 
   // Ending a call runs its callback, which may serialise and send a reply. A CPU has nothing to do meanwhile.
   const bool hand_off = device().in_flight > 1 && flight.batch.entries.size() > kMostRepliesInline;
-  auto finish = [&scheduler = shared_.scheduler, batch = std::move(flight.batch),
-                 seconds = result.device_seconds] {
-    scheduler.finish(batch, std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds)));
+  auto finish = [&scheduler = shared_.scheduler, batch = std::move(flight.batch), time] {
+    scheduler.finish(batch, time);
   };
   if (hand_off) {
     shared_.replies.submit(id_, std::move(finish));

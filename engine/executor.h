@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "engine/batch_forecast.h"
 #include "engine/kernel_sampler.h"
 #include "engine/loaded_model.h"
 
@@ -43,6 +44,7 @@ class Executor {
   struct Lane {
     const LoadedModel* model = nullptr;
     KernelSampler sampler;
+    RunForecast forecast;
   };
   struct Flight {
     ItemBatch batch;
@@ -51,6 +53,7 @@ class Executor {
 
   std::future<void> post(std::function<void()> work);
   void serve();
+  bool next_is_due() const;
   void launch(ItemBatch batch);
   void land();
   void deliver(const Flight& flight, const BatchResult& result);
@@ -61,6 +64,8 @@ class Executor {
   std::unique_ptr<Backend> backend_;
   std::unordered_map<QueueId, Lane> lanes_;
   std::deque<Flight> flights_;  // The oldest first.
+  TimePoint running_since_;     // Of the oldest.
+  LaunchForecast launches_;
   std::vector<Sequence> sequences_;
   std::atomic<double> busy_seconds_ = 0;
   std::shared_future<void> serving_;

@@ -17,6 +17,7 @@ namespace fuseline {
 struct EngineOptions {
   std::string device = "auto";  // --device; see `choose_devices`.
   int threads = 0;              // --threads: for a CPU device, and for preprocessing. 0 for `usable_cpus`.
+  bool deterministic = true;    // --deterministic: an input gives the same bits in any batch.
   ImageLimits images;
   EngineObserver* observer = nullptr;  // Optional; must outlive the engine.
   // Lets a test wrap or replace the back ends.

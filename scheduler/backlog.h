@@ -28,6 +28,9 @@ class Backlog {
   void charge(const ItemBatch& batch, Duration device_time);
 
   int64_t waiting_items(ModelId model) const { return models_.at(model).waiting_items; }
+  bool empty() const {
+    return std::ranges::all_of(models_, [](const Model& model) { return model.waiting_items == 0; });
+  }
 
  private:
   // The device time that a model or a queue has had.

@@ -63,6 +63,7 @@ class Scheduler::Core {
   std::list<std::shared_ptr<Job>> open_jobs;
   std::multimap<TimePoint, Job*> deadlines;
   bool closed = false;
+  alignas(64) std::atomic<bool> has_waiting_items = false;  // Polled, so on a cache line of its own.
 
   class Step;
 };
@@ -72,8 +73,14 @@ class Scheduler::Core::Step {
  public:
   explicit Step(Core& core) : core_(core), lock_(core.mutex) {}
   ~Step() {
+    const bool waiting = !core_.backlog.empty();
+    if (core_.has_waiting_items.load(std::memory_order_relaxed) != waiting) core_.has_waiting_items = waiting;
     lock_.unlock();
     if (wake_) core_.work.notify_all();
+    // Telling a job of its end may build its reply, and a query should not wait for a bulk call's.
+    ended_.sort([](const auto& a, const auto& b) {
+      return a->state_->admission.inputs < b->state_->admission.inputs;
+    });
     for (const std::shared_ptr<Job>& job : ended_) job->on_done(job->state_->status);
   }
   Step(const Step&) = delete;
@@ -274,6 +281,8 @@ std::optional<ItemBatch> Scheduler::pull(ExecutorId executor) {
     }
   }
 }
+
+bool Scheduler::has_waiting_items() const { return core_->has_waiting_items; }
 
 void Scheduler::finish(const ItemBatch& batch, Duration device_time, const Status& status) {
   Core::Step step(*core_);

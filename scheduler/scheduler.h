@@ -108,6 +108,8 @@ class Scheduler {
   // ended.
   std::optional<ItemBatch> try_pull(ExecutorId executor);
   std::optional<ItemBatch> pull(ExecutorId executor);
+  // Whether any item waited a moment ago. It takes no lock, so an executor can poll it and hold up no caller.
+  bool has_waiting_items() const;
 
   // Call once for each batch, from any thread, after its results are written to its jobs. Charges
   // `device_time` and ends the jobs that are complete. A `status` that is not ok fails every job in the

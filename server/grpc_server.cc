@@ -240,6 +240,8 @@ GrpcServer::GrpcServer(const GrpcOptions& options, Engine& engine, Metrics& metr
   grpc::ServerBuilder builder;
   // Otherwise a second server would quietly share the port, and take half of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ,
+                             0);  // It counts every call, and nothing here reads it.
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   // By default gRPC drops a client, and its running calls, for keep-alive pings under five minutes apart.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
