@@ -2,3 +2,11 @@ fuseline_library(bench kernel_cases.cc model_cases.cc normals.cc suite.cc)
 target_link_libraries(fuseline_bench PRIVATE fuseline_models)
 # Most of these files' compile time goes to the same standard headers.
 set_target_properties(fuseline_bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+# The load generator stands apart, so that the other benchmarks need no gRPC.
+fuseline_library(bench_serve serve_client.cc serve_inputs.cc serve_load.cc serve_report.cc serve_workload.cc)
+target_link_libraries(fuseline_bench_serve PRIVATE fuseline_base fuseline_proto utf8_range::utf8_validity)
+set_target_properties(fuseline_bench_serve PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Its time is spent inside gRPC, so more optimisation would only cost build time.
+target_compile_options(fuseline_bench_serve PRIVATE $<$<CONFIG:Release>:-O1>
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

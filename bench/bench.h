@@ -10,6 +10,7 @@ struct BenchOptions {
   std::string device = "auto";
   std::string precision = "auto";
   std::string only;            // A regular expression, searched for in each case's name.
+  std::string cases;           // Model cases by name, with commas, in place of the usual list.
   std::filesystem::path json;  // Also write the figures here, for bench/compare.py.
   bool kernels = false;        // Under each model case, print its time, TFLOP/s and GB/s by kernel.
 };

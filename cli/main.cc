@@ -17,22 +17,22 @@ std::vector<CommandSyntax> commands() {
       {"serve", "Serve models over gRPC", "MODEL", model, flags_of("serve"), variables},
       {"download", "Put models in the cache, and print their folders", "MODEL", model, flags_of("download"),
        variables},
-      {"bench", "Time models or kernels, on random weights", "SUITE", "models or kernels", flags_of("bench"),
+      {"bench", "Time models or kernels on random weights, or load a running server", "SUITE",
+       "models, kernels or serve", flags_of("bench"),
        "Each flag can be set by a variable too: --device by FUSELINE_DEVICE."},
   };
 }
 
-int bench(const std::vector<std::string>& suites, const Settings& settings) {
+int bench(const std::string& suite, const Settings& settings) {
   BenchOptions options = settings.bench;
   options.device = settings.engine.device;
   options.precision = settings.model.precision;
-  const std::string suite = suites.size() == 1 ? suites.front() : "";
   if (suite == "models") {
     bench_models(options);
   } else if (suite == "kernels") {
     bench_kernels(options);
   } else {
-    fail(Code::kInvalidArgument, "name one suite: fuseline bench models, or fuseline bench kernels");
+    bench_serve(settings.load);
   }
   return 0;
 }
@@ -55,7 +55,7 @@ int run(const CommandLine& line) {
   try {
     if (line.command == "serve") return serve(settings);
     if (line.command == "download") return download(settings);
-    return bench(line.operands, settings);
+    return bench(line.operands.front(), settings);
   } catch (...) {
     write_log(LogLevel::kError, current_status().message);
     return 1;

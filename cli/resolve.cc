@@ -49,6 +49,20 @@ void apply_flag_or_variable(const Setting& setting, const CommandLine& line, Set
   }
 }
 
+void check_suite(const CommandLine& line) {
+  const std::string suite = line.operands.size() == 1 ? line.operands.front() : "";
+  if (suite != "models" && suite != "kernels" && suite != "serve") {
+    fail(Code::kInvalidArgument, "name one suite: fuseline bench models, kernels or serve");
+  }
+  for (const Setting& setting : all_settings()) {
+    const bool taken = setting.suites.empty() || setting.suites.find(suite) != std::string::npos;
+    if (!taken && line.flags.contains(setting.flag.name)) {
+      fail(Code::kInvalidArgument, "fuseline bench {} does not take --{}; leave it out", suite,
+           setting.flag.name);
+    }
+  }
+}
+
 bool same_source(const ModelSpec& a, const ModelSpec& b) {
   return a.id == b.id && a.revision == b.revision && a.folder == b.folder;
 }
@@ -103,6 +117,7 @@ void resolve_settings(const CommandLine& line, Settings& settings) {
     }
   };
   if (line.command == "bench") {
+    check_suite(line);
     apply_outer("");
     return;
   }

@@ -10,9 +10,25 @@ namespace {
 
 constexpr int64_t kHuge = int64_t{1} << 50;
 constexpr bool kPerModel = true;
+constexpr const char* kDeviceSuites = "models kernels";
 
 int parse_int(std::string_view value, int least, int most) {
   return static_cast<int>(parse_integer(value, least, most));
+}
+
+std::vector<int> parse_ints(std::string_view value, int least, int most) {
+  std::vector<int> numbers;
+  for (size_t comma = 0; comma != std::string_view::npos; value.remove_prefix(comma + 1)) {
+    comma = value.find(',');
+    numbers.push_back(parse_int(value.substr(0, comma), least, most));
+  }
+  return numbers;
+}
+
+// A flag of `fuseline bench` that only some suites take.
+Setting for_suites(const std::string& suites, FlagSyntax flag, decltype(Setting::set) set) {
+  flag.help = text("[{}] {}", suites, flag.help);
+  return {.flag = std::move(flag), .commands = "bench", .set = std::move(set), .suites = suites};
 }
 
 std::vector<Setting> make_settings() {
@@ -29,15 +45,21 @@ std::vector<Setting> make_settings() {
        [](Settings& s, Text v) { s.metrics_port = parse_int(v, 0, 65535); }},
       {{"device", "DEVICE", "auto (the default: a GPU if there is one), cpu, cuda or cuda:N[,N...]"},
        "serve bench",
-       [](Settings& s, Text v) { s.engine.device = trimmed(v); }},
+       [](Settings& s, Text v) { s.engine.device = trimmed(v); },
+       !kPerModel,
+       kDeviceSuites},
       {{"precision", "TYPE", "auto (the default), fp32, fp16 or bf16"},
        "serve bench",
        [](Settings& s, Text v) { s.model.precision = trimmed(v); },
-       kPerModel},
+       kPerModel,
+       kDeviceSuites},
       {{"threads", "N",
         "For a CPU device, and for preprocessing. Default 0: the CPUs that the process may use"},
        "serve",
        [](Settings& s, Text v) { s.engine.threads = parse_int(v, 0, 1024); }},
+      {{"deterministic", "", "An input gives the same bits in any batch. On unless --deterministic=false"},
+       "serve",
+       [](Settings& s, Text v) { s.engine.deterministic = parse_switch(v); }},
       {{"max-batch-tokens", "N", "The most tokens in a batch. Default 0: what suits the device"},
        "serve",
        [](Settings& s, Text v) { s.model.max_batch_tokens = parse_int(v, 0, 1 << 20); },
@@ -73,15 +95,40 @@ std::vector<Setting> make_settings() {
       {{"log-format", "FORMAT", "text (the default) or json"},
        "serve download",
        [](Settings& s, Text v) { s.log_format = static_cast<LogFormat>(parse_choice(v, {"text", "json"})); }},
-      {{"only", "REGEX", "Run only the cases whose names match"},
-       "bench",
-       [](Settings& s, Text v) { s.bench.only = v; }},
       {{"json", "FILE", "Also write the figures to this file"},
        "bench",
-       [](Settings& s, Text v) { s.bench.json = v; }},
-      {{"kernels", "", "Under each model, show its time by kernel"},
-       "bench",
-       [](Settings& s, Text v) { s.bench.kernels = parse_switch(v); }},
+       [](Settings& s, Text v) { s.load.json = s.bench.json = v; }},
+      for_suites(kDeviceSuites, {"only", "REGEX", "Run only the cases whose names match"},
+                 [](Settings& s, Text v) { s.bench.only = v; }),
+      for_suites("models",
+                 {"cases", "LIST", "Other batches than the usual, as \"bert-base 8x50,vit-base 32\""},
+                 [](Settings& s, Text v) { s.bench.cases = v; }),
+      for_suites(kDeviceSuites, {"kernels", "", "Under each case, show its time by kernel"},
+                 [](Settings& s, Text v) { s.bench.kernels = parse_switch(v); }),
+      for_suites("serve", {"target", "HOST:PORT", "The server's gRPC address. Default 127.0.0.1:8001"},
+                 [](Settings& s, Text v) { s.load.target = trimmed(v); }),
+      for_suites("serve", {"model", "NAME", "Needed where several models take the inputs"},
+                 [](Settings& s, Text v) { s.load.model = trimmed(v); }),
+      for_suites("serve", {"texts", "FILE", "Send its lines. Default: a few built-in sentences"},
+                 [](Settings& s, Text v) { s.load.texts = v; }),
+      for_suites("serve", {"tokens", "N", "Join or cut the texts to this many tokens"},
+                 [](Settings& s, Text v) { s.load.tokens = parse_int(v, 1, 1 << 20); }),
+      for_suites("serve", {"images", "FOLDER", "Send its JPEG, PNG and WebP files"},
+                 [](Settings& s, Text v) { s.load.images = v; }),
+      for_suites("serve", {"health", "", "Send health checks, for the bare round trip"},
+                 [](Settings& s, Text v) { s.load.health = parse_switch(v); }),
+      for_suites("serve", {"inputs", "N", "Inputs in a call. Default 1"},
+                 [](Settings& s, Text v) { s.load.inputs = parse_int(v, 1, 1 << 20); }),
+      for_suites("serve", {"concurrency", "N[,N...]", "Keep this many calls in flight. Default 1"},
+                 [](Settings& s, Text v) { s.load.concurrency = parse_ints(v, 1, 100'000); }),
+      for_suites("serve", {"rate", "N[,N...]", "Or start this many calls a second"},
+                 [](Settings& s, Text v) { s.load.rate = parse_ints(v, 1, 10'000'000); }),
+      for_suites("serve", {"connections", "N", "Default 0: one for 32 calls in flight, or 5000 a second"},
+                 [](Settings& s, Text v) { s.load.connections = parse_int(v, 0, 512); }),
+      for_suites("serve", {"duration", "SECONDS", "How long to measure each load. Default 5"},
+                 [](Settings& s, Text v) { s.load.duration = parse_seconds(v); }),
+      for_suites("serve", {"warm-up", "SECONDS", "How long to run it before that. Default 1"},
+                 [](Settings& s, Text v) { s.load.warm_up = parse_seconds(v); }),
   };
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "bench/bench.h"
+#include "bench/serve.h"
 #include "cli/command_line.h"
 #include "engine/options.h"
 #include "hub/hub.h"
@@ -34,6 +35,7 @@ struct Settings {
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;
   BenchOptions bench;
+  ServeBenchOptions load;
   std::vector<std::string> warnings;  // For the log, once it is set up.
 };
 
@@ -43,6 +45,7 @@ struct Setting {
   // Throws kInvalidArgument, with a message that goes after the value's origin: "must be ...".
   std::function<void(Settings&, std::string_view)> set;
   bool per_model = false;  // It sets only `Settings::model`.
+  std::string suites;  // Of `fuseline bench`: those that take it, such as "models kernels". Empty for all.
 
   bool taken_by(std::string_view command) const { return commands.find(command) != std::string::npos; }
 };

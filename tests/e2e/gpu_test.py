@@ -17,7 +17,7 @@ import pytest
 import random_checkpoints
 import torch
 from sample_images import encoded, half_a_jpeg, odd_images, picture, pixel_values
-from serving import MINILM, Server, cosines, refusal, vectors_of, wait_until
+from serving import MINILM, Server, assert_same_bits_in_any_batch, cosines, refusal, vectors_of, wait_until
 
 if "FUSELINE_TEST_DEVICE" not in os.environ and not Path("/dev/nvidiactl").exists():
     pytestmark = pytest.mark.skip(reason="there is no NVIDIA GPU: /dev/nvidiactl does not exist")
@@ -97,6 +97,13 @@ def test_batch_mates_do_not_change_a_result(minilm):
         least = cosines(among, np.tile(client.embed(["blue door"]), (2, 1))).min()
     print(f"\nMiniLM on {DEVICE}: cosine {least:.8f} between alone and among 31 long texts")
     assert least >= 0.99999
+
+
+def test_minilm_gives_the_same_bits_in_any_batch(minilm):
+    with minilm.client() as client:
+        assert_same_bits_in_any_batch(
+            client.embed, ["blue door", *(f"{i} {LONG[i * 40 :]}" for i in range(31))]
+        )
 
 
 def test_cancellation_leaves_other_results_intact(minilm):
@@ -212,6 +219,24 @@ def test_vit_from_photos(served, checkpoints, data_dir):
     check_vit(
         "photos", served, checkpoints, [p.read_bytes() for p in sorted((data_dir / "photos").glob("*.jpg"))]
     )
+
+
+def test_bert_gives_the_same_bits_in_any_batch(served):
+    generator = np.random.default_rng(1)
+    lengths = [1, 2, 15, 16, 17, 63, 64, 65, 127, 128, 129, 255, 256, 257, 511, 512]
+    lengths += generator.integers(1, 513, 80 if ON_GPU else 4).tolist()  # More than fill a batch.
+    with served[0].client() as client:
+        assert_same_bits_in_any_batch(
+            client.embed, [generator.integers(0, NAN_TOKEN, n).tolist() for n in lengths]
+        )
+
+
+def test_vit_gives_the_same_bits_in_any_batch(served):
+    # Enough bytes that several threads stage them, with sizes that repeat and one that the host must resize.
+    sizes = [(360, 270), (224, 224), (640, 480), (3, 400)]
+    files = [encoded(picture(*sizes[i % 4], i), "JPEG") for i in range(100 if ON_GPU else 8)]
+    with served[0].client() as client:
+        assert_same_bits_in_any_batch(client.logits, files)
 
 
 def test_a_broken_image_fails_alone(served):

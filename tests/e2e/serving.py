@@ -75,6 +75,17 @@ def cosines(a, b):
     return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
 
 
+def assert_same_bits_in_any_batch(run, inputs):
+    """`run` takes a list of inputs to a row for each."""
+    alone = np.concatenate([run([value]) for value in inputs])
+    assert len(np.unique(alone, axis=0)) == len(inputs)
+    order = np.arange(len(inputs))
+    for chosen in (order, order[::-1], order[:2], np.random.default_rng(0).permutation(order)[1:]):
+        together = run([inputs[i] for i in chosen])
+        differ = [int(i) for i, row in zip(chosen, together) if row.tobytes() != alone[i].tobytes()]
+        assert not differ, f"among inputs {chosen}, these differ from their results alone: {differ}"
+
+
 def refusal(action):
     """The status code's name and the message of a call that must fail."""
     with pytest.raises(grpc.RpcError) as failure:
