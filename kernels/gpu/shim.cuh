@@ -96,7 +96,9 @@ struct Grid {
 template <typename... Args>
 void enqueue(const Launch& launch, const Grid& grid, void (*kernel)(Args...), const Args&... args) {
   if (grid.shared_bytes > 0) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
+    // The limit belongs to the kernel, which other threads launch with other sizes, so all set the same one.
+    constexpr int kMostSharedBytes = 227 * 1024;
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes),
           "reserve shared memory");
   }
   cudaLaunchAttribute attributes[2] = {{.id = cudaLaunchAttributeProgrammaticStreamSerialization},

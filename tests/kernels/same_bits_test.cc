@@ -1,5 +1,6 @@
 // A sequence's result on a GPU does not depend on its batch, though the tile shapes do.
 #include <algorithm>
+#include <future>
 #include <map>
 
 #include "tests/kernels/fixtures.h"
@@ -37,6 +38,15 @@ TEST_F(CudaTest, SameBitsInEveryBatch) {
   expect_same_bits_in_every_batch("bert_384", DType::kF16);
   expect_same_bits_in_every_batch("bert_768_first_token", DType::kBF16);
   expect_same_bits_in_every_batch("vit_197_tokens", DType::kF16);
+}
+
+// As `--device cuda:0,0` has them. They capture the same kernels at once, with different sizes.
+TEST_F(CudaTest, BackEndsShareAGpu) {
+  std::vector<std::future<void>> runs;
+  for (const char* name : {"small_bert", "small_bert_first_token", "bert_384", "bert_384_first_token"}) {
+    runs.push_back(std::async(std::launch::async, expect_same_bits_in_every_batch, name, DType::kF16));
+  }
+  for (std::future<void>& run : runs) run.get();
 }
 
 }  // namespace
