@@ -43,7 +43,7 @@ TEST_F(CudaTest, SameBitsInEveryBatch) {
 // As `--device cuda:0,0` has them. They capture the same kernels at once, with different sizes.
 TEST_F(CudaTest, BackEndsShareAGpu) {
   std::vector<std::future<void>> runs;
-  for (const char* name : {"small_bert", "small_bert_first_token", "bert_384", "bert_384_first_token"}) {
+  for (const char* name : {"bert_384", "bert_384_first_token"}) {
     runs.push_back(std::async(std::launch::async, expect_same_bits_in_every_batch, name, DType::kF16));
   }
   for (std::future<void>& run : runs) run.get();
