@@ -71,7 +71,7 @@ TEST(ImageTest, TurnsEachOrientationUpright) {
   const int expected[8][6] = {{1, 2, 3, 4, 5, 6}, {3, 2, 1, 6, 5, 4}, {6, 5, 4, 3, 2, 1}, {4, 5, 6, 1, 2, 3},
                               {1, 4, 2, 5, 3, 6}, {4, 1, 5, 2, 6, 3}, {6, 3, 5, 2, 4, 1}, {3, 6, 2, 5, 1, 4}};
   for (int orientation = 1; orientation <= 8; ++orientation) {
-    const Image image = codecs::turn_upright(decode_image(numbered_png()), orientation);
+    const Image image = turn_upright(decode_image(numbered_png()), codecs::turn_of(orientation));
     EXPECT_EQ(image.width, orientation <= 4 ? 3 : 2);
     EXPECT_THAT(reds(image), ElementsAreArray(expected[orientation - 1])) << orientation;
   }
