@@ -52,7 +52,7 @@ TEST(ChooseDevicesTest, TakesNamesHoweverTheyAreTyped) {
 
 TEST(ChooseDevicesTest, RefusesOtherText) {
   for (const char* request :
-       {"", "gpu", "cpu:0", "cuda:", "cuda:-1", "cuda:0,", "cuda:1x", "cuda:99999999999"}) {
+       {"", "tpu", "cpu:0", "cuda:", "cuda:-1", "cuda:0,", "cuda:1x", "cuda:99999999999"}) {
     expect_error(Code::kInvalidArgument, text("not \"{}\"", request), [&] { choose_devices(request); });
   }
 }
