@@ -89,7 +89,7 @@ std::vector<Setting> make_settings() {
       {{"log-level", "LEVEL", "debug, info (the default), warning or error"},
        "serve download",
        [](Settings& s, Text v) {
-         const Text name = v == "warn" || v == "WARN" ? "warning" : v;
+         const Text name = lower(trimmed(v)) == "warn" ? "warning" : v;
          s.log_level = static_cast<LogLevel>(parse_choice(name, {"debug", "info", "warning", "error"}));
        }},
       {{"log-format", "FORMAT", "text (the default) or json"},

@@ -14,12 +14,6 @@
 namespace fuseline {
 namespace {
 
-std::string lower(std::string_view value) {
-  std::string out(value);
-  for (char& c : out) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return out;
-}
-
 struct Quantity {
   double number =
       std::numeric_limits<double>::quiet_NaN();  // If there is none; it then fails every range check.
@@ -35,6 +29,12 @@ Quantity split_quantity(std::string_view value) {
 }
 
 }  // namespace
+
+std::string lower(std::string_view value) {
+  std::string out(value);
+  for (char& c : out) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return out;
+}
 
 std::string_view trimmed(std::string_view value) {
   constexpr std::string_view kSpace = " \t\r\n";

@@ -47,7 +47,8 @@ def test_usual_spellings_are_taken(run, program, tiny_bert, tmp_path):
     with Server(program, tiny_bert, *flags, env={"HOME": str(tmp_path)}) as server, server.client() as client:
         (model,) = client.models().values()
         assert (model.max_batch_tokens, model.max_input_tokens) == (77, 9)
-    assert "log-level" not in complaint(run("serve", "./no-such-folder", "--log-level", "warn"))
+    for level in ("warn", "WARN", "Warn"):
+        assert "log-level" not in complaint(run("serve", "./no-such-folder", "--log-level", level))
 
 
 @pytest.mark.parametrize("host", ["::1", "[::1]", "localhost", "127.0.0.2"])
