@@ -1,6 +1,6 @@
 // `Linear` on Hopper's tensor cores, with the norms on either side folded in.
 //
-// A LayerNorm is never a kernel of its own here. The product before it stores raw rows with their moments,
+// A folded LayerNorm runs no kernel of its own. The product before it stores raw rows with their moments,
 // and the products after it finish it: for an input, norm(x) W = (x W') / deviation + b', where W' is W times
 // the gain with each output's weights centred, so that x's mean drops out; for a residual, element by
 // element. A row's result does not depend on the tile shape, nor on the other rows.
