@@ -1,6 +1,7 @@
 #include "kernels/batch_shape.h"
 
 #include <algorithm>
+#include <limits>
 #include <string>
 #include <utility>
 
@@ -17,8 +18,14 @@ BatchRules::BatchRules(const Pass& pass, const Capacity& capacity) : capacity_(c
     if (const auto* input = std::get_if<Input>(&step.op)) inputs_.push_back(*input);
     if (const auto* resize = std::get_if<Resize>(&step.op)) resize_ = *resize;
     if (const auto* embed = std::get_if<Embed>(&step.op)) {
-      tables_ = {embed->words.rows, embed->positions.rows, std::max<int64_t>(embed->types.rows, 1)};
+      const int64_t longest =
+          embed->positions ? embed->positions.rows - (embed->padding_id.value_or(-1) + 1) : capacity.tokens;
+      tables_ = {embed->words.rows, longest, std::max<int64_t>(embed->types.rows, 1)};
+      padding_id_ = embed->padding_id;
+      takes_places_ = true;
     }
+    if (const auto* linear = std::get_if<Linear>(&step.op); linear != nullptr && linear->rotary)
+      takes_places_ = true;
   }
 }
 
@@ -46,10 +53,15 @@ void BatchRules::check_ids(const Sequence& sequence, size_t index) const {
 
 BatchShape BatchRules::check(const Batch& batch) const {
   BatchShape shape;
+  shape.lengths.reserve(batch.sequences.size());
   int64_t tokens = 0;
   for (size_t i = 0; i < batch.sequences.size(); ++i) {
     const Sequence& sequence = batch.sequences[i];
     if (sequence.length < 1) fail(Code::kInvalidArgument, "sequence {} is empty", i);
+    if (sequence.prompt_rows < 0 || sequence.prompt_rows >= sequence.length) {
+      fail(Code::kInvalidArgument, "sequence {} has {} rows, so its prompt cannot have {}", i,
+           sequence.length, sequence.prompt_rows);
+    }
     check_ids(sequence, i);
     if (resize_) {
       const ImageView& image = sequence.image;
@@ -64,7 +76,7 @@ BatchShape BatchRules::check(const Batch& batch) const {
     }
     tokens += sequence.length;
     shape.longest = std::max(shape.longest, sequence.length);
-    shape.squared_lengths += int64_t{sequence.length} * sequence.length;
+    shape.lengths.push_back(sequence.length);
   }
   if (batch.sequences.empty() || std::ssize(batch.sequences) > capacity_.sequences ||
       tokens > capacity_.tokens || shape.image_bytes > capacity_.image_bytes) {
@@ -98,10 +110,13 @@ WorkModel::WorkModel(const Step& step, DType precision) {
 
   constexpr double kNormFlops = 8;  // An element: two sums, a square, the shift, the scale, gain and bias.
   if (const auto* linear = std::get_if<Linear>(&step.op)) {
-    row.flops += 2 * columns * linear->in.columns;
-    weight_bytes_ = element * columns * linear->in.columns;
+    const double weights = (linear->gated ? 2 : 1) * columns * linear->in.columns;
+    row.flops += 2 * weights;
+    weight_bytes_ = element * weights;
   } else if (const auto* attention = std::get_if<Attention>(&step.op)) {
     (attention->q.rows == Rows::kTokens ? flops_a_token_pair_ : a_token_.flops) = 4 * columns;
+    keys_before_ = attention->reach.value_or(std::numeric_limits<int>::max());
+    keys_after_ = attention->causal ? 0 : keys_before_;
   } else if (std::holds_alternative<Embed>(step.op)) {
     row.bytes += 2 * element * columns;
     row.flops += (2 + kNormFlops) * columns;
@@ -128,8 +143,17 @@ WorkModel WorkModel::widening(const Value& value, DType precision) {
 }
 
 Work WorkModel::operator()(const BatchShape& shape) const {
+  int64_t pairs = 0;
+  for (size_t i = 0; flops_a_token_pair_ > 0 && i < shape.lengths.size(); ++i) {
+    const int64_t length = shape.lengths[i];
+    pairs += length;
+    for (const int64_t side : {keys_before_, keys_after_}) {
+      const int64_t furthest = std::min(side, length - 1);  // Each distance d has length - d pairs.
+      pairs += furthest * length - furthest * (furthest + 1) / 2;
+    }
+  }
   return {.flops = a_token_.flops * shape.tokens + a_sequence_.flops * shape.sequences +
-                   flops_a_token_pair_ * static_cast<double>(shape.squared_lengths),
+                   flops_a_token_pair_ * static_cast<double>(pairs),
           .bytes = a_token_.bytes * shape.tokens + a_sequence_.bytes * shape.sequences + weight_bytes_ +
                    (reads_images_ ? static_cast<double>(shape.image_bytes) : 0)};
 }

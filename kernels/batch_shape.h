@@ -13,8 +13,8 @@ struct BatchShape {
   int tokens = 0;
   int sequences = 0;
   int longest = 0;
-  int64_t squared_lengths = 0;  // Their sum.
   int64_t image_bytes = 0;
+  std::vector<int> lengths;
 
   int rows(Rows kind) const { return kind == Rows::kTokens ? tokens : sequences; }
 };
@@ -30,6 +30,8 @@ class BatchRules {
   const Capacity& capacity() const { return capacity_; }
   int most_rows(Rows kind) const { return kind == Rows::kTokens ? capacity_.tokens : capacity_.sequences; }
   bool takes_ids() const { return tables_.has_value(); }
+  bool takes_places() const { return takes_places_; }  // A step depends on a token's place in its sequence.
+  std::optional<int32_t> padding_id() const { return padding_id_; }
   const std::optional<Resize>& resize() const { return resize_; }
 
  private:
@@ -41,6 +43,8 @@ class BatchRules {
 
   Capacity capacity_;
   std::optional<Tables> tables_;
+  std::optional<int32_t> padding_id_;
+  bool takes_places_ = false;
   std::optional<Resize> resize_;
   std::vector<Input> inputs_;
 };
@@ -61,7 +65,9 @@ class WorkModel {
   Work a_token_;
   Work a_sequence_;
   double weight_bytes_ = 0;
-  double flops_a_token_pair_ = 0;
+  double flops_a_token_pair_ = 0;  // For each key that a query sees: so many before it, and so many after.
+  int64_t keys_before_ = 0;
+  int64_t keys_after_ = 0;
   bool reads_images_ = false;
 };
 

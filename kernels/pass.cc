@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "base/status.h"
@@ -19,7 +20,29 @@ void require_shape(std::string_view op, std::string_view what, const Tensor& ten
 
 void require_norm(std::string_view op, const NormWeights& norm, int columns) {
   require_shape(op, "the norm's gain", norm.gain, 1, columns);
-  require_shape(op, "the norm's bias", norm.bias, 1, columns);
+  if (norm.bias) require_shape(op, "the norm's bias", norm.bias, 1, columns);
+}
+
+void require(bool holds, std::string_view op, std::string_view rule) {
+  if (!holds) fail(Code::kInvalidArgument, "{}: {}", op, rule);
+}
+
+void require_rotary(const Linear& op) {
+  const Rotary& rotary = op.rotary;
+  const auto has_whole_heads = [&](const LinearWeights& part) {
+    return part.matrix.rows % rotary.head_size() == 0;
+  };
+  require(op.weights.size() == 3 && std::ranges::all_of(op.weights, has_whole_heads), op.name,
+          "rotary positions need the weights of Q, K and V, each of whole heads");
+  require(op.in.rows == Rows::kTokens && op.activation == Activation::kNone && !op.gated, op.name,
+          "rotary positions need a row a token, and no activation or gate");
+  if (!rotary.query_norm && !rotary.key_norm) return;
+  for (const NormWeights* norm : {&rotary.query_norm, &rotary.key_norm}) {
+    require_norm(op.name, *norm, rotary.head_size());
+    require(!norm->subtracts_mean() && !norm->bias && norm->epsilon == rotary.query_norm.epsilon, op.name,
+            "the heads' norms must be of an RMS kind, with no bias and the same epsilon");
+  }
+  require(!op.weights[0].bias && !op.weights[1].bias, op.name, "heads with a norm can have no bias");
 }
 
 void require_like(std::string_view op, std::string_view what, Value value, int columns, Rows rows) {
@@ -33,6 +56,16 @@ void require_like(std::string_view op, std::string_view what, Value value, int c
 }
 
 }  // namespace
+
+std::vector<float> NormWeights::factors() const {
+  std::vector<float> values = gain.floats();
+  for (float& value : values) value += kind == NormKind::kGemma ? 1 : 0;
+  return values;
+}
+
+std::vector<float> NormWeights::offsets() const {
+  return bias ? bias.floats() : std::vector<float>(gain.columns);
+}
 
 std::vector<Value> Step::reads() const {
   std::vector<Value> values;
@@ -65,9 +98,11 @@ Value Pass::input(Input op) { return add(op, "input", op.columns, op.rows); }
 Value Pass::embed(Embed op) {
   const auto hidden = static_cast<int>(op.words.columns);
   require_shape("embed", "the word table", op.words, op.words.rows, hidden);
-  require_shape("embed", "the position table", op.positions, op.positions.rows, hidden);
+  if (op.positions) require_shape("embed", "the position table", op.positions, op.positions.rows, hidden);
   if (op.types) require_shape("embed", "the type table", op.types, op.types.rows, hidden);
-  require_norm("embed", op.norm, hidden);
+  if (op.norm) require_norm("embed", op.norm, hidden);
+  require(!op.padding_id || (*op.padding_id >= 0 && *op.padding_id + 1 < op.positions.rows), "embed",
+          "the position table must have rows after the padding id's");
   return add(std::move(op), "embed", hidden, Rows::kTokens);
 }
 
@@ -91,15 +126,26 @@ Value Pass::linear(Linear op) {
   const Rows rows = op.in.rows;
   if (op.residual) require_like(name, "the residual", op.residual, columns, rows);
   if (op.positions) require_shape(name, "the position table", op.positions, op.positions.rows, columns);
-  if (op.residual && op.positions)
-    fail(Code::kInvalidArgument, "{}: give a residual or positions, not both", name);
+  require(!op.residual || !op.positions, name, "give a residual or positions, not both");
   if (op.norm) require_norm(name, op.norm, columns);
+  require(!(op.gated || op.rotary) || !(op.residual || op.positions || op.norm), name,
+          "a gate or rotary positions go with no residual, position table or norm");
+  if (op.rotary) require_rotary(op);
+  if (op.gated) {
+    require(op.weights.size() == 2 && op.weights[0].matrix.rows == op.weights[1].matrix.rows, name,
+            "a gate needs two matrices of one shape");
+    columns /= 2;
+  }
   return add(std::move(op), name, columns, rows);
 }
 
 Value Pass::feed_forward(FeedForward op) {
-  const Value wide =
-      linear({.name = "linear_up", .in = op.in, .weights = {std::move(op.up)}, .activation = op.activation});
+  const bool gated = static_cast<bool>(op.gate.matrix);
+  const Value wide = linear({.name = "linear_up",
+                             .in = op.in,
+                             .weights = gated ? std::vector{op.gate, op.up} : std::vector{op.up},
+                             .activation = op.activation,
+                             .gated = gated});
   return linear({.name = "linear_down",
                  .in = wide,
                  .weights = {std::move(op.down)},
@@ -112,7 +158,9 @@ Value Pass::norm(Norm op) {
   require_known("norm", in);
   if (op.residual) require_like("norm", "the residual", op.residual, in.columns, in.rows);
   require_norm("norm", op.weights, in.columns);
-  return add(std::move(op), "norm", in.columns, in.rows);
+  if (op.inner) require_norm("norm", op.inner, in.columns);
+  const int columns = in.columns * (op.keeps_sum ? 2 : 1);
+  return add(std::move(op), "norm", columns, in.rows);
 }
 
 Value Pass::attention(Attention op) {
@@ -127,17 +175,44 @@ Value Pass::attention(Attention op) {
   if (op.scale == 0) op.scale = 1 / std::sqrt(static_cast<float>(op.head_size()));
   if (!(op.scale > 0))
     fail(Code::kInvalidArgument, "attention: the scale must be positive, not {}", op.scale);
+  require(op.reach.value_or(0) >= 0, "attention", "the reach cannot be negative");
+  if (op.bias) require_shape("attention", "the bias", op.bias, op.heads, 2 * op.bias_reach() + 1);
   return add(op, "attention", op.q.columns, op.q.rows);
 }
 
 Value Pass::pool(Pool op) {
   require_known("pool", op.in);
-  return add(op, "pool", op.in.columns, Rows::kSequences);
+  require(op.also.empty() || !op.normalize, "pool", "several results need a second step to be normalised");
+  return add(op, "pool", op.in.columns * static_cast<int>(1 + op.also.size()), Rows::kSequences);
 }
 
 void Pass::output(Value value) {
   require_known("output", value);
   outputs_.push_back(value);
+  optional_.push_back(false);
+}
+
+void Pass::optional_output(Value value) {
+  output(value);
+  optional_.back() = true;
+}
+
+std::vector<bool> Pass::optional_steps() const {
+  const auto leading_to = [&](bool optional) {
+    std::vector<bool> leads(steps_.size());
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (optional_[i] == optional) leads[outputs_[i].id] = true;
+    }
+    for (const Step& step : std::views::reverse(steps_)) {
+      if (!leads[step.out.id]) continue;
+      for (const Value& value : step.reads()) leads[value.id] = true;
+    }
+    return leads;
+  };
+  std::vector<bool> optional = leading_to(true);
+  const std::vector<bool> needed = leading_to(false);
+  for (size_t i = 0; i < optional.size(); ++i) optional[i] = optional[i] && !needed[i];
+  return optional;
 }
 
 std::vector<int> Pass::last_uses() const {

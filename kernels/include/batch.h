@@ -16,6 +16,7 @@ struct Sequence {
   std::span<const int32_t> type_ids;  // As many, or empty for all 0.
   ImageView image;                    // For a pass with `Resize`.
   bool normalize = false;             // See `Pool::normalize`.
+  int prompt_rows = 0;                // Less than `length`. See `Pool::skips_prompt`.
 };
 
 // A view: what it points to need only last until `Backend::submit` returns.
@@ -24,6 +25,8 @@ struct Batch {
   std::span<const std::span<const float>> inputs;  // A dense matrix for each `Input`, in the pass's order.
   // Time each kernel. On a GPU the batch then runs slower, with events between its kernels.
   bool timed = false;
+  // Also run the steps that only `Pass::optional_output` needs. The other outputs keep their bits.
+  bool optional_outputs = false;
 };
 
 // The largest batch that a program takes.
@@ -46,7 +49,8 @@ struct KernelTime {
 };
 
 struct BatchResult {
-  // A dense matrix for each `Pass::output`. Valid until the next call of `submit`, `wait` or `prepare`.
+  // A dense matrix for each output; empty for an optional one that was not asked for. Valid until the next
+  // call of `submit`, `wait` or `prepare`.
   std::vector<std::span<const float>> outputs;
   double device_seconds = 0;
   std::vector<KernelTime> kernels;  // One a launch, if the batch was timed.

@@ -5,11 +5,14 @@
 
 namespace fuseline {
 
-// out = norm(in + residual)
+// sum = inner(in) + residual, kept in fp32; out = norm(sum).
 struct Norm {
   Value in;
   Value residual;  // Optional.
   NormWeights weights;
+  NormWeights inner;  // Optional: Gemma normalises a branch before it joins the residual.
+  // The result is twice as wide: `out`, and beside it `sum`, which is the next residual.
+  bool keeps_sum = false;
 };
 
 }  // namespace fuseline

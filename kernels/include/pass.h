@@ -46,9 +46,15 @@ class Pass {
 
   // Appends a value to `BatchResult::outputs`.
   void output(Value value);
+  // The same, for one that is computed only with `Batch::optional_outputs`.
+  void optional_output(Value value);
 
   const std::vector<Step>& steps() const { return steps_; }
   const std::vector<Value>& outputs() const { return outputs_; }
+  bool is_optional(size_t output) const { return optional_[output]; }
+
+  // For each step, whether it leads to an optional output and to no other.
+  std::vector<bool> optional_steps() const;
 
   // For each value, the last step that reads it: its own if none does, and steps().size() for an output or an
   // `Input`, which must outlast the pass.
@@ -60,6 +66,7 @@ class Pass {
 
   std::vector<Step> steps_;
   std::vector<Value> outputs_;
+  std::vector<bool> optional_;  // One an output.
 };
 
 }  // namespace fuseline

@@ -1,6 +1,8 @@
 // A sequence's rows to one row.
 #pragma once
 
+#include <vector>
+
 #include "kernels/include/value.h"
 
 namespace fuseline {
@@ -11,6 +13,7 @@ enum class Pooling : uint8_t {
   kLast,
   kMax,
   kSumOverRootLength,  // sum / sqrt(length)
+  kWeightedMean,       // The token at place p of its sequence counts p + 1 times.
 };
 
 // The result is [sequences, columns]. An input that already has one row a sequence passes through.
@@ -19,6 +22,10 @@ struct Pool {
   Pooling pooling = Pooling::kMean;
   // Divide by max(L2 norm, 1e-12) the rows of those sequences that ask for it (`Sequence::normalize`).
   bool normalize = false;
+  // Leave out each sequence's first `Sequence::prompt_rows` tokens. The others keep their places.
+  bool skips_prompt = false;
+  // More results, each as wide as the first, to its right. Not with `normalize`.
+  std::vector<Pooling> also;
 };
 
 }  // namespace fuseline

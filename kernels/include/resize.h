@@ -32,6 +32,13 @@ struct Resize {
   int patch = 0;
   int leading_rows = 0;
 
+  // With either of these the image is resized to more than `width` by `height`, and its centre is cut out, as
+  // transformers' image processors do. The shorter side gets this length, and the other keeps its proportion:
+  int short_side = 0;
+  // Or every image gets this size:
+  int uncropped_width = 0;
+  int uncropped_height = 0;
+
   int rows_an_image() const { return leading_rows + (width / patch) * (height / patch); }
   int columns() const { return 3 * patch * patch; }
 };

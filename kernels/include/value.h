@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "base/tensor.h"
 
@@ -31,13 +32,25 @@ struct Value {
   }
 };
 
-// LayerNorm over a row: (x - mean) / sqrt(variance + epsilon) * gain + bias, with the biased variance.
+enum class NormKind : uint8_t {
+  kLayer,  // (x - mean) / sqrt(variance + epsilon) * gain + bias, with the biased variance.
+  kRms,    // x / sqrt(mean of squares + epsilon) * gain + bias
+  kGemma,  // As kRms, with 1 + gain. That sum is never rounded to 16 bits.
+};
+
+// A norm over a row.
 struct NormWeights {
   Tensor gain;  // [1, columns]
-  Tensor bias;  // [1, columns]
+  Tensor bias;  // [1, columns]; optional.
   float epsilon = 1e-5F;
+  NormKind kind = NormKind::kLayer;
 
   explicit operator bool() const { return static_cast<bool>(gain); }
+  bool subtracts_mean() const { return kind == NormKind::kLayer; }
+
+  // What multiplies each column, and what is added to it, whatever the kind.
+  std::vector<float> factors() const;
+  std::vector<float> offsets() const;
 };
 
 }  // namespace fuseline

@@ -98,7 +98,7 @@ TEST_F(PassTest, InputsAndOutputsOutlastThePass) {
 TEST_F(PassTest, WorkFollowsLiveRows) {
   pass_.linear({.in = x_, .weights = {{zeros(4, 8)}}});
   pass_.attention({x_, x_, x_, 2});
-  const BatchShape shape{.tokens = 5, .sequences = 2, .longest = 3, .squared_lengths = 13};
+  const BatchShape shape{.tokens = 5, .sequences = 2, .longest = 3, .lengths = {2, 3}};
   const Work linear = WorkModel(pass_.steps()[2], DType::kF16)(shape);
   EXPECT_EQ(linear.flops, 2 * 5 * 8 * 4);
   EXPECT_EQ(linear.bytes, 2 * (5 * 8 + 8 * 4 + 5 * 4));
@@ -115,7 +115,7 @@ TEST(BatchRulesTest, MeasuresABatchThatFillsTheCapacity) {
   EXPECT_EQ(shape.tokens, 6);
   EXPECT_EQ(shape.sequences, 3);
   EXPECT_EQ(shape.longest, 3);
-  EXPECT_EQ(shape.squared_lengths, 14);
+  EXPECT_EQ(shape.lengths, (std::vector{3, 1, 2}));
 }
 
 TEST(BatchRulesTest, RefusesWhatDoesNotFit) {
