@@ -17,7 +17,10 @@ class ReferenceProgram final : public HostProgram {
     BatchResult result;
     reference::Evaluation evaluation(batch, precision_, threads_);
     const std::vector<int> last_uses = pass_.last_uses();
+    const std::vector<bool> optional = pass_.optional_steps();
     for (const Step& step : pass_.steps()) {
+      if (optional[step.out.id] && !batch.optional_outputs && !std::holds_alternative<Input>(step.op))
+        continue;
       Stopwatch stopwatch;
       evaluation.run(step);
       if (batch.timed)
@@ -26,8 +29,10 @@ class ReferenceProgram final : public HostProgram {
         if (last_uses[value.id] == step.out.id) evaluation.forget(value.id);
       }
     }
-    outputs_.clear();
-    for (const Value& value : pass_.outputs()) outputs_.push_back(evaluation.read(value));
+    outputs_.assign(pass_.outputs().size(), {});
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (batch.optional_outputs || !pass_.is_optional(i)) outputs_[i] = evaluation.read(pass_.outputs()[i]);
+    }
     result.outputs.assign(outputs_.begin(), outputs_.end());
     return result;
   }

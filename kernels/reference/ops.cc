@@ -7,6 +7,8 @@
 #include <functional>
 #include <future>
 #include <numbers>
+#include <numeric>
+#include <tuple>
 
 namespace fuseline::reference {
 namespace {
@@ -47,10 +49,39 @@ double activate(Activation activation, double x) {
       return std::max(x, 0.0);
     case Activation::kTanh:
       return std::tanh(x);
+    case Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case Activation::kQuickGelu:
+      return x / (1 + std::exp(-1.702 * x));
     case Activation::kNone:
       break;
   }
   return x;
+}
+
+// `column` holds a sequence's values from place `first` on.
+double pool(Pooling pooling, const std::vector<float>& column, int first) {
+  double sum = 0;
+  double weights = 0;
+  for (int i = 0; i < std::ssize(column); ++i) {
+    const double weight = pooling == Pooling::kWeightedMean ? first + i + 1 : 1;
+    sum += weight * column[i];
+    weights += weight;
+  }
+  switch (pooling) {
+    case Pooling::kFirst:
+      return column.front();
+    case Pooling::kLast:
+      return column.back();
+    case Pooling::kMax:
+      return std::ranges::max(column);
+    case Pooling::kSumOverRootLength:
+      return sum / std::sqrt(weights);
+    case Pooling::kMean:
+    case Pooling::kWeightedMean:
+      break;
+  }
+  return sum / weights;
 }
 
 }  // namespace
@@ -64,7 +95,8 @@ void Evaluation::run(const Step& step) {
   Matrix out{.columns = step.out.columns};
   out.values.resize(rows(step.out.rows) * out.columns);
   std::visit([&](const auto& op) { this->compute(op, out); }, step.op);
-  results_.push_back(std::move(out));
+  results_.resize(step.out.id + 1);
+  results_.back() = std::move(out);
 }
 
 std::vector<float> Evaluation::read(Value value) const {
@@ -72,6 +104,10 @@ std::vector<float> Evaluation::read(Value value) const {
   for (int r = 0; r < rows(value.rows); ++r)
     values.insert(values.end(), row(value, r), row(value, r) + value.columns);
   return values;
+}
+
+int64_t Evaluation::sequence_of(int64_t token) const {
+  return std::ranges::upper_bound(offsets_, token) - offsets_.begin() - 1;
 }
 
 const float* Evaluation::row(Value value, int64_t index) const {
@@ -112,19 +148,43 @@ void Evaluation::add(Value residual, Matrix& out) const {
   });
 }
 
-void Evaluation::normalize(const NormWeights& norm, Matrix& out) const {
+void Evaluation::normalize(const NormWeights& norm, Matrix& out, int first_column, int pieces) const {
+  const auto columns = static_cast<int>(norm.gain.columns);
   const std::vector<float> gain = rounded(norm.gain);
-  const std::vector<float> bias = rounded(norm.bias);
-  const auto columns = static_cast<int>(out.columns);
-  parallel_for(threads_, std::ssize(out.values) / columns, [&](int64_t r) {
-    float* x = out.row(r);
-    double mean = 0;
-    for (int c = 0; c < columns; ++c) mean += x[c];
-    mean /= columns;
+  const std::vector<float> bias = norm.bias ? rounded(norm.bias) : std::vector<float>(columns);
+  const double one = norm.kind == NormKind::kGemma ? 1 : 0;
+  parallel_for(threads_, out.rows() * pieces, [&](int64_t piece) {
+    float* x = out.row(piece / pieces) + first_column + piece % pieces * columns;
+    const double mean = norm.subtracts_mean() ? std::accumulate(x, x + columns, 0.0) / columns : 0;
     double variance = 0;
     for (int c = 0; c < columns; ++c) variance += (x[c] - mean) * (x[c] - mean);
     const double deviation = std::sqrt(variance / columns + norm.epsilon);
-    for (int c = 0; c < columns; ++c) x[c] = round((x[c] - mean) / deviation * gain[c] + bias[c]);
+    for (int c = 0; c < columns; ++c) x[c] = round((x[c] - mean) / deviation * (one + gain[c]) + bias[c]);
+  });
+}
+
+void Evaluation::rotate(const Linear& op, Matrix& out) const {
+  const Rotary& rotary = op.rotary;
+  const int size = rotary.head_size();
+  const auto query_heads = static_cast<int>(op.weights[0].matrix.rows / size);
+  const auto key_heads = static_cast<int>(op.weights[1].matrix.rows / size);
+  if (rotary.query_norm) {
+    normalize(rotary.query_norm, out, 0, query_heads);
+    normalize(rotary.key_norm, out, query_heads * size, key_heads);
+  }
+  parallel_for(threads_, out.rows(), [&](int64_t r) {
+    const auto place = static_cast<float>(r - offsets_[sequence_of(r)]);
+    for (int i = 0; i < size / 2; ++i) {
+      const double angle = place * rotary.frequencies[i];  // An fp32 product, as the models were trained.
+      const double cos = round(std::cos(angle));
+      const double sin = round(std::sin(angle));
+      for (int head = 0; head < query_heads + key_heads; ++head) {
+        float& x = out.row(r)[head * size + i];
+        float& y = out.row(r)[head * size + i + size / 2];
+        std::tie(x, y) =
+            std::pair(round(round(x * cos) - round(y * sin)), round(round(y * cos) + round(x * sin)));
+      }
+    }
   });
 }
 
@@ -136,18 +196,20 @@ void Evaluation::compute(const Input& /*op*/, Matrix& out) {
 void Evaluation::compute(const Embed& op, Matrix& out) const {
   parallel_for(threads_, sequences(), [&](int64_t s) {
     const Sequence& sequence = batch_.sequences[s];
+    int position = op.padding_id.value_or(-1);
     for (int t = 0; t < sequence.length; ++t) {
       float* x = out.row(offsets_[s] + t);
-      const auto add_row = [&](const Tensor& table, int index) {
+      const auto add_row = [&](const Tensor& table, int index, double scale = 1) {
         const std::vector<float> term = rounded_row(table, index);
-        for (int c = 0; c < out.columns; ++c) x[c] = round(x[c] + term[c]);
+        for (int c = 0; c < out.columns; ++c) x[c] = round(x[c] + scale * term[c]);
       };
-      add_row(op.words, sequence.ids[t]);
+      add_row(op.words, sequence.ids[t], op.scale);
       if (op.types) add_row(op.types, sequence.type_ids.empty() ? 0 : sequence.type_ids[t]);
-      add_row(op.positions, t);
+      if (op.positions)
+        add_row(op.positions, sequence.ids[t] == op.padding_id ? sequence.ids[t] : ++position);
     }
   });
-  normalize(op.norm, out);
+  if (op.norm) normalize(op.norm, out);
 }
 
 void Evaluation::compute(const Resize& op, Matrix& out) const {
@@ -171,6 +233,7 @@ void Evaluation::compute(const Resize& op, Matrix& out) const {
 void Evaluation::compute(const Linear& op, Matrix& out) const {
   int64_t first_column = 0;
   for (const LinearWeights& part : op.weights) {
+    const bool is_gated_value = op.gated && &part == &op.weights.back();
     const std::vector<float> bias = part.bias ? rounded(part.bias) : std::vector<float>(part.matrix.rows);
     // Threads take whole cache lines of the result.
     constexpr int64_t kGroup = 16;
@@ -182,12 +245,14 @@ void Evaluation::compute(const Linear& op, Matrix& out) const {
       for (int r = 0; r < rows(op.in.rows); ++r) {
         for (int64_t i = 0, c = group * kGroup; i < std::ssize(weights); ++i, ++c) {
           const float sum = round(dot(row(op.in, r), weights[i].data(), op.in.columns) + bias[c]);
-          out.row(r)[first_column + c] = round(activate(op.activation, sum));
+          float& x = out.row(r)[first_column + c];
+          x = round(is_gated_value ? x * sum : activate(op.activation, sum));
         }
       }
     });
-    first_column += part.matrix.rows;
+    if (!op.gated) first_column += part.matrix.rows;
   }
+  if (op.rotary) rotate(op, out);
   if (op.residual) add(op.residual, out);
   if (op.positions) {
     const std::vector<float> table = rounded(op.positions);
@@ -198,25 +263,38 @@ void Evaluation::compute(const Linear& op, Matrix& out) const {
 }
 
 void Evaluation::compute(const Norm& op, Matrix& out) const {
-  out.values = read(op.in);
-  if (op.residual) add(op.residual, out);
+  Matrix sum{op.in.columns, read(op.in)};
+  if (op.inner) normalize(op.inner, sum);
+  if (op.residual) add(op.residual, sum);
+  for (int64_t r = 0; r < sum.rows(); ++r) {
+    std::copy_n(sum.row(r), sum.columns, out.row(r));
+    if (op.keeps_sum) std::copy_n(sum.row(r), sum.columns, out.row(r) + sum.columns);
+  }
   normalize(op.weights, out);
 }
 
 void Evaluation::compute(const Attention& op, Matrix& out) const {
   const int size = op.head_size();
+  const std::vector<float> bias = op.bias ? rounded(op.bias) : std::vector<float>(op.heads);
+  const int bias_reach = op.bias_reach();
   parallel_for(threads_, rows(op.q.rows), [&](int64_t r) {
-    const int64_t s =
-        op.q.rows == Rows::kTokens ? std::ranges::upper_bound(offsets_, r) - offsets_.begin() - 1 : r;
-    const int length = batch_.sequences[s].length;
-    std::vector<double> weights(length);
+    const int64_t s = op.q.rows == Rows::kTokens ? sequence_of(r) : r;
+    const auto place = static_cast<int>(r - first_row(op.q.rows, static_cast<int>(s)));
+    std::vector<int> keys;  // The places that the query sees.
+    for (int t = 0; t < batch_.sequences[s].length; ++t) {
+      if (!(op.causal && t > place) && !(op.reach && std::abs(t - place) > *op.reach)) keys.push_back(t);
+    }
+    std::vector<double> weights(keys.size());
     for (int head = 0; head < op.heads; ++head) {
       const int key_head = head / (op.heads / op.key_heads);
       const Value q = op.q.slice(head * size, size);
       const Value k = op.k.slice(key_head * size, size);
       const Value v = op.v.slice(key_head * size, size);
-      for (int t = 0; t < length; ++t)
-        weights[t] = round(op.scale * dot(row(q, r), row(k, offsets_[s] + t), size));
+      const float* by_distance = &bias[head * (2 * bias_reach + 1) + bias_reach];
+      for (size_t i = 0; i < keys.size(); ++i) {
+        const float score = round(op.scale * dot(row(q, r), row(k, offsets_[s] + keys[i]), size));
+        weights[i] = round(score + by_distance[std::clamp(keys[i] - place, -bias_reach, bias_reach)]);
+      }
 
       const double largest = std::ranges::max(weights);
       double total = 0;
@@ -225,9 +303,9 @@ void Evaluation::compute(const Attention& op, Matrix& out) const {
         total += weight;
       }
       std::vector<double> sums(size);
-      for (int t = 0; t < length; ++t) {
-        const double probability = round(weights[t] / total);
-        const float* value = row(v, offsets_[s] + t);
+      for (size_t i = 0; i < keys.size(); ++i) {
+        const double probability = round(weights[i] / total);
+        const float* value = row(v, offsets_[s] + keys[i]);
         for (int c = 0; c < size; ++c) sums[c] += probability * value[c];
       }
       for (int c = 0; c < size; ++c) out.row(r)[head * size + c] = round(sums[c]);
@@ -239,19 +317,13 @@ void Evaluation::compute(const Pool& op, Matrix& out) const {
   parallel_for(threads_, sequences(), [&](int64_t s) {
     const int first = first_row(op.in.rows, static_cast<int>(s));
     const int length = first_row(op.in.rows, static_cast<int>(s) + 1) - first;
+    const int skipped = op.skips_prompt && op.in.rows == Rows::kTokens ? batch_.sequences[s].prompt_rows : 0;
     float* x = out.row(s);
+    std::vector<float> column(length - skipped);
     for (int c = 0; c < out.columns; ++c) {
-      double sum = 0;
-      float largest = row(op.in, first)[c];
-      for (int t = 0; t < length; ++t) {
-        sum += row(op.in, first + t)[c];
-        largest = std::max(largest, row(op.in, first + t)[c]);
-      }
-      if (op.pooling == Pooling::kMean) x[c] = round(sum / length);
-      if (op.pooling == Pooling::kFirst) x[c] = row(op.in, first)[c];
-      if (op.pooling == Pooling::kLast) x[c] = row(op.in, first + length - 1)[c];
-      if (op.pooling == Pooling::kMax) x[c] = largest;
-      if (op.pooling == Pooling::kSumOverRootLength) x[c] = round(sum / std::sqrt(length));
+      for (int t = skipped; t < length; ++t) column[t - skipped] = row(op.in, first + t)[c % op.in.columns];
+      const int result = c / op.in.columns;
+      x[c] = round(pool(result == 0 ? op.pooling : op.also[result - 1], column, skipped));
     }
     if (op.normalize && batch_.sequences[s].normalize) {
       const double norm = std::max(std::sqrt(dot(x, x, out.columns)), 1e-12);

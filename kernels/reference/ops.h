@@ -17,7 +17,7 @@ class Evaluation {
   // The batch must have passed `BatchRules::check`, and must outlive this.
   Evaluation(const Batch& batch, DType precision, int threads);
 
-  // Steps must come in their pass's order.
+  // Steps must come in their pass's order. Any but an `Input` may be left out.
   void run(const Step& step);
 
   // A dense copy of a value whose step has run.
@@ -31,6 +31,7 @@ class Evaluation {
     int64_t columns = 0;
     std::vector<float> values;
 
+    int64_t rows() const { return std::ssize(values) / columns; }
     float* row(int64_t index) { return &values[index * columns]; }
   };
 
@@ -43,7 +44,9 @@ class Evaluation {
   void compute(const Pool& op, Matrix& out) const;
 
   void add(Value residual, Matrix& out) const;
-  void normalize(const NormWeights& norm, Matrix& out) const;
+  // In each row, `pieces` neighbouring ranges of the norm's width.
+  void normalize(const NormWeights& norm, Matrix& out, int first_column = 0, int pieces = 1) const;
+  void rotate(const Linear& op, Matrix& out) const;
 
   float round(double value) const;
   void round(std::vector<float>& values) const;
@@ -51,6 +54,7 @@ class Evaluation {
   std::vector<float> rounded_row(const Tensor& tensor, int64_t row) const;
 
   const float* row(Value value, int64_t index) const;
+  int64_t sequence_of(int64_t token) const;
   int sequences() const { return static_cast<int>(batch_.sequences.size()); }
   // Where a sequence's rows begin. They end where the next one's begin.
   int first_row(Rows kind, int sequence) const {
