@@ -92,7 +92,8 @@ const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOption
   }
   const Model model = read_model(source.folder);
   auto loaded = std::make_unique<LoadedModel>(source, options, model, executors_.front()->device());
-  for (const auto& executor : executors_) loaded->programs.push_back(executor->prepare(*loaded, model.pass));
+  const Pass& pass = model.image ? model.image->pass : model.text.value().pass;
+  for (const auto& executor : executors_) loaded->programs.push_back(executor->prepare(*loaded, pass));
 
   loaded->info.index = static_cast<int>(models_.size());
   loaded->id = scheduler_.add_model(source.name, options.queue);

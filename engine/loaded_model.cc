@@ -11,14 +11,14 @@ namespace {
 constexpr int64_t kLargestStagedImage = int64_t{4} << 20;
 
 // As sentence-transformers finds it: its own setting, or else the tokenizer's.
-int input_limit(const ModelOptions& options, const Model& model, const Tokenizer& tokenizer) {
-  const int positions = model.tables.positions;
+int input_limit(const ModelOptions& options, const TextRules& rules, const Tokenizer& tokenizer) {
+  const int positions = rules.tables.positions;
   if (options.max_input_tokens > positions) {
     fail(Code::kInvalidArgument, "--max-input-tokens is {}, but the model has only {} positions",
          options.max_input_tokens, positions);
   }
   size_t limit = tokenizer.model_max_length().value_or(positions);
-  if (model.modules.max_tokens) limit = *model.modules.max_tokens;
+  if (rules.max_tokens) limit = *rules.max_tokens;
   if (options.max_input_tokens > 0) limit = options.max_input_tokens;
   limit = std::min<size_t>(limit, positions);
   if (limit <= tokenizer.special_token_count()) {
@@ -31,24 +31,24 @@ int input_limit(const ModelOptions& options, const Model& model, const Tokenizer
 
 void set_up_text(LoadedModel& loaded, const ModelOptions& options, const Model& model,
                  const Capacity& suited) {
-  const SentenceModules& modules = model.modules;
+  const TextRules& rules = model.text.value().rules;
   const Tokenizer& tokenizer =
-      loaded.tokenizer.emplace(Tokenizer::from_folder(modules.encoder_folder, modules.lower_case));
-  if (tokenizer.vocabulary_size() > model.tables.vocabulary) {
+      loaded.tokenizer.emplace(Tokenizer::from_folder(rules.tokenizer_folder, rules.lower_case));
+  if (tokenizer.vocabulary_size() > rules.tables.vocabulary) {
     fail(Code::kDataLoss, "the tokenizer in {} has {} tokens, but vocab_size in config.json is only {}",
-         modules.encoder_folder.string(), tokenizer.vocabulary_size(), model.tables.vocabulary);
+         rules.tokenizer_folder.string(), tokenizer.vocabulary_size(), rules.tables.vocabulary);
   }
-  loaded.tables = model.tables;
+  loaded.tables = rules.tables;
   loaded.template_ids = tokenizer.encode("").ids;
-  loaded.pools_prompt = modules.pools_prompt;
+  loaded.pools_prompt = rules.pools_prompt;
 
   ModelInfo& info = loaded.info;
-  info.max_input_tokens = input_limit(options, model, tokenizer);
-  info.prompts = modules.prompts;
-  info.default_prompt_name = modules.default_prompt_name;
-  if (model.task == Task::kEmbed) {
-    info.pooling = pooling_name(modules.pooling);
-    info.normalizes = modules.normalizes;
+  info.max_input_tokens = input_limit(options, rules, tokenizer);
+  info.prompts = rules.prompts;
+  info.default_prompt_name = rules.default_prompt_name;
+  if (info.task == Task::kEmbed) {
+    info.pooling = model.pooling;
+    info.normalizes = model.normalizes;
   }
 
   // A larger batch than the device suggests gets sequences in proportion.
@@ -79,16 +79,16 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
            .id = source.id,
            .commit = source.commit,
            .architecture = model.architecture,
-           .task = model.task,
-           .modality = model.modality(),
-           .precision = choose_precision(options.precision, device, model.stored_type),
-           .width = model.pass.outputs().front().columns,
+           .task = model.tasks().back(),
+           .modality = model.image ? Modality::kImage : Modality::kText,
+           .precision = choose_precision(options.precision, device, model.range),
+           .width = (model.image ? model.image->pass : model.text.value().pass).outputs().front().columns,
            .max_batch_tokens = options.max_batch_tokens > 0 ? options.max_batch_tokens : device.batch.tokens,
            .max_queued_inputs = options.queue.max_inputs,
            .labels = model.labels},
       scoring(model.scoring) {
-  if (model.resize) {
-    set_up_images(*this, *model.resize, device.batch);
+  if (model.image) {
+    set_up_images(*this, model.image->resize, device.batch);
   } else {
     set_up_text(*this, options, model, device.batch);
   }

@@ -10,6 +10,7 @@ fuseline_library(models
   model.cc
   precision.cc
   sentence_modules.cc
+  text_rules.cc
   vit.cc
 )
 target_link_libraries(fuseline_models PUBLIC fuseline_kernels PRIVATE nlohmann_json::nlohmann_json)

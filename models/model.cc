@@ -1,7 +1,12 @@
 #include "models/model.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "base/status.h"
 #include "models/bert.h"
 #include "models/checkpoint.h"
+#include "models/sentence_modules.h"
 #include "models/vit.h"
 
 namespace fuseline {
@@ -14,7 +19,7 @@ std::string saved_class(const Config& config, std::string_view fallback) {
 }
 
 void make_classifier(const Config& config, Model& model) {
-  model.task = Task::kClassify;
+  model.output = Output::kLogits;
   model.labels = read_labels(config);
   model.scoring = read_scoring(config, model.labels.size());
 }
@@ -23,11 +28,10 @@ void make_classifier(const Config& config, Model& model) {
 void finish_reading(const Checkpoint& checkpoint, Model& model) {
   checkpoint.require_all_read("embeddings.");
   checkpoint.require_all_read("encoder.");
-  model.stored_type = checkpoint.main_type();
+  model.range = checkpoint.main_type();
 }
 
-void read_bert(const Config& config, Model& model) {
-  const SentenceModules& modules = model.modules;
+void read_bert(const Config& config, const SentenceModules& modules, Model& model) {
   const std::string head = modules.declares_embedder ? "BertModel" : saved_class(config, "BertModel");
   if (head == "BertForSequenceClassification") {
     make_classifier(config, model);
@@ -36,39 +40,60 @@ void read_bert(const Config& config, Model& model) {
         "BertModel, BertForMaskedLM and BertForPreTraining as embedders, and BertForSequenceClassification");
   }
   const BertShape shape = BertShape::from(config);
-  model.tables = {
-      .vocabulary = shape.vocabulary, .positions = shape.positions, .token_types = shape.token_types};
+  TextPass& text = model.text.emplace(TextPass{});
+  text.rules = {.tokenizer_folder = modules.encoder_folder,
+                .lower_case = modules.lower_case,
+                .tables = {shape.vocabulary, shape.positions, shape.token_types},
+                .max_tokens = modules.max_tokens,
+                .prompts = modules.prompts,
+                .default_prompt_name = modules.default_prompt_name,
+                .pools_prompt = modules.pools_prompt};
+  if (model.output == Output::kVector) model.pooling = pooling_name(modules.pooling);
+  model.normalizes = modules.normalizes;
 
   Checkpoint checkpoint(modules.encoder_folder, bert_tensor_name);
-  Pass& pass = model.pass;
-  pass.output(model.task == Task::kClassify
+  Pass& pass = text.pass;
+  pass.output(model.output == Output::kLogits
                   ? bert_classifier(pass, shape, checkpoint, static_cast<int>(model.labels.size()))
                   : modules.embedding(pass, bert_encoder(pass, shape, checkpoint, modules.reads())));
   finish_reading(checkpoint, model);
 }
 
-void read_vit(const Config& config, Model& model) {
-  if (model.modules.declares_embedder)
-    config["model_type"].unsupported("only bert under sentence-transformers");
+void read_vit(const Config& config, const SentenceModules& modules, Model& model) {
+  if (modules.declares_embedder) config["model_type"].unsupported("only bert under sentence-transformers");
   if (saved_class(config, "ViTForImageClassification") != "ViTForImageClassification") {
     config["architectures"].unsupported("only ViTForImageClassification of the vit family");
   }
   make_classifier(config, model);
   const VitShape shape = VitShape::from(config);
-  const ImageProcessor processor = ImageProcessor::read(model.modules.encoder_folder, shape.image);
-  model.resize = shape.resize(processor);
+  const ImageProcessor processor = ImageProcessor::read(modules.encoder_folder, shape.image);
+  Pass& pass = model.image.emplace(ImagePass{.resize = shape.resize(processor)}).pass;
 
-  Checkpoint checkpoint(model.modules.encoder_folder, vit_tensor_name);
-  model.pass.output(
-      vit_classifier(model.pass, shape, processor, checkpoint, static_cast<int>(model.labels.size())));
+  Checkpoint checkpoint(modules.encoder_folder, vit_tensor_name);
+  pass.output(vit_classifier(pass, shape, processor, checkpoint, static_cast<int>(model.labels.size())));
   finish_reading(checkpoint, model);
 }
 
 }  // namespace
 
-Model read_model(const std::filesystem::path& folder) {
-  Model model{.modules = SentenceModules::read(folder)};
-  const Config config = Config::read(model.modules.encoder_folder / "config.json");
+std::vector<Task> Model::tasks() const {
+  if (output == Output::kTokenLogits) return {Task::kTag};
+  if (output != Output::kLogits) return {Task::kEmbed};
+  if (text && labels.size() == 1) return {Task::kRerank, Task::kClassify};
+  return {Task::kClassify};
+}
+
+float Model::sparse_weight(float logit, int logarithms) {
+  float weight = std::max(logit, 0.F);
+  for (int i = 0; i < logarithms; ++i) weight = std::log1p(weight);
+  return weight;
+}
+
+Model read_model(const std::filesystem::path& folder, const ReadOptions& options) {
+  if (!options.pooling.empty()) fail(Code::kUnsupported, "the pooling of a model cannot be changed");
+  const SentenceModules modules = SentenceModules::read(folder);
+  Model model;
+  const Config config = Config::read(modules.encoder_folder / "config.json");
   model.architecture = config["model_type"].string();
   const auto read_family = model.architecture == "bert"  ? read_bert
                            : model.architecture == "vit" ? read_vit
@@ -76,7 +101,7 @@ Model read_model(const std::filesystem::path& folder) {
   if (read_family == nullptr) config["model_type"].unsupported("bert and vit");
   config["auto_map"].require_empty();  // Python code of the model's own.
   config["quantization_config"].require_empty();
-  read_family(config, model);
+  read_family(config, modules, model);
   return model;
 }
 

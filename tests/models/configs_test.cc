@@ -19,6 +19,8 @@ std::string reading(const Folder& folder) {
   return outcome([&] { read_model(folder.path()); });
 }
 
+TextRules rules_of(const Model& model) { return model.text.value_or(TextPass{}).rules; }
+
 using Settings = std::vector<std::pair<std::string, std::string>>;
 
 // `write` puts one setting into `file`.
@@ -137,9 +139,9 @@ TEST(Configs, APlainBertIsAMeanPooledEmbedder) {
   const Folder folder;
   write_bert(folder, {{"architectures", "[\"BertForMaskedLM\"]"}});
   const Model model = read_model(folder.path());
-  EXPECT_EQ(model.task, Task::kEmbed);
-  EXPECT_EQ(model.modules.pooling, Pooling::kMean);
-  EXPECT_FALSE(model.modules.normalizes);
+  EXPECT_EQ(model.output, Output::kVector);
+  EXPECT_EQ(model.pooling, "mean");
+  EXPECT_FALSE(model.normalizes);
 }
 
 TEST(Configs, BothFormatsOfSentenceTransformersAreRead) {
@@ -149,10 +151,10 @@ TEST(Configs, BothFormatsOfSentenceTransformersAreRead) {
                 {{"pooling_mode_max_tokens", "true"}, {"pooling_mode_cls_token", "false"}});
   folder.write("sentence_bert_config.json", R"({"max_seq_length": 9, "do_lower_case": true})");
   const Model old = read_model(folder.path());
-  EXPECT_EQ(old.task, Task::kEmbed);
-  EXPECT_EQ(old.modules.pooling, Pooling::kMax);
-  EXPECT_EQ(old.modules.max_tokens, 9);
-  EXPECT_TRUE(old.modules.lower_case && old.modules.normalizes);
+  EXPECT_EQ(old.output, Output::kVector);
+  EXPECT_EQ(old.pooling, "max");
+  EXPECT_EQ(rules_of(old).max_tokens, 9);
+  EXPECT_TRUE(rules_of(old).lower_case && old.normalizes);
 
   folder.write("modules.json", R"([
       {"path": "", "type": "sentence_transformers.base.modules.transformer.Transformer"},
@@ -162,11 +164,12 @@ TEST(Configs, BothFormatsOfSentenceTransformersAreRead) {
       "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}}})");
   folder.write("config_sentence_transformers.json",
                R"({"prompts": {"q": "query: "}, "default_prompt_name": "q"})");
-  const SentenceModules current = read_model(folder.path()).modules;
-  EXPECT_EQ(current.pooling, Pooling::kLast);
-  EXPECT_FALSE(current.normalizes || current.max_tokens);
-  EXPECT_THAT(current.prompts, ElementsAre(Pair("document", ""), Pair("q", "query: "), Pair("query", "")));
-  EXPECT_EQ(current.default_prompt_name, "q");
+  const Model current = read_model(folder.path());
+  EXPECT_EQ(current.pooling, "lasttoken");
+  EXPECT_FALSE(current.normalizes || rules_of(current).max_tokens);
+  EXPECT_THAT(rules_of(current).prompts,
+              ElementsAre(Pair("document", ""), Pair("q", "query: "), Pair("query", "")));
+  EXPECT_EQ(rules_of(current).default_prompt_name, "q");
 
   folder.write("1_Pooling/config.json", R"({"include_prompt": false})");
   EXPECT_THAT(reading(folder), AllOf(StartsWith("unsupported"), HasSubstr("include_prompt is false")));
@@ -177,13 +180,13 @@ TEST(Configs, TheImageProcessorBecomesOneScaleAndShift) {
   write_vit(folder);
   folder.write("preprocessor_config.json", R"({"size": {"height": 16, "width": 16}, "resample": 3,
       "image_mean": [0.1, 0.2, 0.3], "image_std": [0.5, 0.25, 2]})");
-  const Resize resize = read_model(folder.path()).resize.value_or(Resize{});
+  const Resize resize = read_model(folder.path()).image.value_or(ImagePass{}).resize;
   EXPECT_EQ(resize.filter, Filter::kBicubic);
   EXPECT_THAT(resize.scale, ElementsAre(FloatEq(2 / 255.F), FloatEq(4 / 255.F), FloatEq(0.5F / 255)));
   EXPECT_THAT(resize.shift, ElementsAre(FloatEq(-0.2F), FloatEq(-0.8F), FloatEq(-0.15F)));
 
   folder.write("preprocessor_config.json", R"({"size": 16, "do_normalize": false, "do_rescale": false})");
-  const Resize plain = read_model(folder.path()).resize.value_or(Resize{});
+  const Resize plain = read_model(folder.path()).image.value_or(ImagePass{}).resize;
   EXPECT_THAT(plain.scale, ElementsAre(1, 1, 1));
   EXPECT_THAT(plain.shift, ElementsAre(0, 0, 0));
 }

@@ -35,7 +35,12 @@ std::vector<float> run(const Pass& pass) {
   return {output.begin(), output.end()};
 }
 
-std::vector<float> run(const Folder& folder) { return run(read_model(folder.path()).pass); }
+Pass pass_of(const Folder& folder) {
+  const Model model = read_model(folder.path());
+  return model.image ? model.image->pass : model.text.value_or(TextPass{}).pass;
+}
+
+std::vector<float> run(const Folder& folder) { return run(pass_of(folder)); }
 
 // tanh(x * weight^T + bias), or without the tanh.
 std::vector<float> by_hand(const std::vector<float>& x, const Tensors& tensors, const std::string& module,
@@ -67,8 +72,7 @@ std::vector<float> first_token_the_long_way(const Folder& folder) {
 }
 
 Rows rows_of_last_feed_forward(const Folder& folder) {
-  const Model model = read_model(folder.path());
-  const std::vector<Step>& steps = model.pass.steps();
+  const std::vector<Step> steps = pass_of(folder).steps();
   return std::ranges::find(steps.rbegin(), steps.rend(), "linear_up", &Step::name)->out.rows;
 }
 
