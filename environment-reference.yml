@@ -20,5 +20,6 @@ dependencies:
       - pytest==9.2.0
       - safetensors==0.8.0
       - sentence-transformers==6.0.1
+      - sentencepiece==0.2.3
       - tokenizers==0.23.3
       - transformers==5.17.0

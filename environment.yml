@@ -28,6 +28,7 @@ dependencies:
   - libpng=1.6.59
   - libutf8proc=2.11.3
   - libwebp-base=1.6.0
+  - oniguruma=6.9.10
   - zlib=1.3.2
   # Tests
   - gtest=1.18.0

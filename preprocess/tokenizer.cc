@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <span>
 
 #include "base/status.h"
@@ -42,8 +43,11 @@ void append_text(const tokenize::Pipeline& pipeline, const std::vector<Token>& t
                  Encoding& encoding) {
   for (const Token& token : tokens) {
     encoding.ids.push_back(token.id);
-    if (details)
-      encoding.details.push_back({pipeline.spelling(token.id), token.origin.begin, token.origin.end});
+    if (!details) continue;
+    encoding.details.push_back({.text = pipeline.spelling(token.id),
+                                .begin = token.origin.begin,
+                                .end = token.origin.end,
+                                .word = std::abs(token.word - tokens.front().word)});
   }
 }
 
@@ -109,6 +113,19 @@ Encoding Tokenizer::encode_pair(std::string_view first, std::string_view second,
   check_text(second, "the second text");
   return encode_texts(*parts_, std::array{first, second}, options);
 }
+
+std::string_view Tokenizer::token_text(int32_t id) const { return parts_->pipeline.spelling(id); }
+
+std::optional<int32_t> Tokenizer::token_id(std::string_view spelling) const {
+  const int32_t id = parts_->pipeline.find(spelling);
+  return id == tokenize::kNoToken ? std::nullopt : std::optional(id);
+}
+
+const SpecialIds& Tokenizer::special_ids() const { return parts_->special_ids; }
+
+bool Tokenizer::uses_type_ids() const { return parts_->uses_type_ids; }
+
+bool Tokenizer::marks_subwords() const { return parts_->marks_subwords; }
 
 int32_t Tokenizer::vocabulary_size() const {
   int32_t limit = parts_->pipeline.id_limit();

@@ -32,6 +32,9 @@ struct TokenDetail {
   uint32_t begin = 0;     // Byte offsets in the text that the token came from; both 0 if `special`.
   uint32_t end = 0;
   bool special = false;  // Put in by the template, as [CLS] is, rather than read from the text.
+  // Which word of its text the token is part of, as `word_ids()` counts them; -1 if `special`. A text that is
+  // cut on the left is counted from the first word that is kept.
+  int32_t word = -1;
 };
 
 struct Encoding {
@@ -41,6 +44,15 @@ struct Encoding {
   bool truncated = false;
   // The number of tokens before the cut, special tokens included. 0 if cut without `count_all`.
   size_t full_length = 0;
+};
+
+// The tokens that the settings give a role. Each is absent if they name none.
+struct SpecialIds {
+  std::optional<int32_t> start;  // bos_token, or else cls_token.
+  std::optional<int32_t> end;    // eos_token, or else sep_token.
+  std::optional<int32_t> pad;
+  std::optional<int32_t> unknown;
+  std::optional<int32_t> mask;
 };
 
 // Immutable once loaded: copies are cheap and share their tables, and any number of threads may encode.
@@ -60,6 +72,18 @@ class Tokenizer {
   Encoding encode(std::string_view text, const EncodeOptions& options = {}) const;
   Encoding encode_pair(std::string_view first, std::string_view second,
                        const EncodeOptions& options = {}) const;
+
+  // How the vocabulary spells a token ("##ing", "Ġthe"), or empty if none has the id. Lives as long as the
+  // tokenizer.
+  std::string_view token_text(int32_t id) const;
+  // The id of the token with exactly that spelling.
+  std::optional<int32_t> token_id(std::string_view spelling) const;
+  const SpecialIds& special_ids() const;
+
+  // Whether transformers hands `Encoding::type_ids` to the model. If not, the model sees type 0 throughout.
+  bool uses_type_ids() const;
+  // Whether a token that goes on with a word is spelt with a prefix, as in WordPiece's "##ing".
+  bool marks_subwords() const;
 
   // One more than the largest id, added tokens included.
   int32_t vocabulary_size() const;

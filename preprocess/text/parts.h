@@ -43,6 +43,9 @@ inline Templates bert_templates(const Slot& cls, const Slot& sep) {
 struct Tokenizer::Parts {
   tokenize::Pipeline pipeline;
   tokenize::Templates templates;
+  SpecialIds special_ids;
+  bool uses_type_ids = false;
+  bool marks_subwords = false;
   std::optional<size_t> model_max_length;
   TruncationSide truncation_side = TruncationSide::kRight;
 };

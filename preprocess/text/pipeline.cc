@@ -28,7 +28,7 @@ class Pipeline::Reader {
     if (options_.backwards) std::ranges::reverse(pieces);
     for (Piece piece : pieces) {
       if (piece.id != kNoToken) {
-        add({piece.id, {static_cast<uint32_t>(piece.begin), static_cast<uint32_t>(piece.end)}});
+        add({piece.id, {static_cast<uint32_t>(piece.begin), static_cast<uint32_t>(piece.end)}, word_++});
       } else {
         while (piece.begin < piece.end && !is_done()) read_chunk(take_chunk(piece));
       }
@@ -69,10 +69,11 @@ class Pipeline::Reader {
     for (const Piece& word : words_) vocabulary.prefetch(bytes_of(word));
     for (const Piece& word : words_) {
       if (word.id != kNoToken) {
-        add({word.id, origin(word.begin, word.end)});
+        add({word.id, origin(word.begin, word.end), word_});
       } else {
         read_word(word);
       }
+      ++word_;
       if (is_done()) return;
     }
   }
@@ -83,7 +84,7 @@ class Pipeline::Reader {
     pipeline_.stages_.model->tokenize(bytes_of(word), tokens);
     if (options_.backwards) std::ranges::reverse(tokens);
     for (const Piece& token : tokens) {
-      add({token.id, origin(word.begin + token.begin, word.begin + token.end)});
+      add({token.id, origin(word.begin + token.begin, word.begin + token.end), word_});
     }
   }
 
@@ -99,6 +100,7 @@ class Pipeline::Reader {
   std::string_view source_;
   ReadOptions options_;
   Reading reading_;
+  int32_t word_ = 0;
 
   AlignedText text_;
   AlignedText spare_text_;

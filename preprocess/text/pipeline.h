@@ -26,6 +26,7 @@ struct Stages {
 struct Token {
   int32_t id = 0;
   Origin origin;
+  int32_t word = 0;  // Counts in the order of reading.
 };
 
 struct ReadOptions {

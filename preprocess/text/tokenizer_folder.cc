@@ -225,6 +225,16 @@ Tokenizer::Parts read_folder(const fs::path& folder, bool lower_case) {
       return Slot{.id = parts.pipeline.find(spelling), .spelling = spelling};
     };
     if (is_bert) parts.templates = bert_templates(slot("cls_token"), slot("sep_token"));
+    const auto id = [&](const char* name) {
+      return member(settings, name).is_null() ? std::nullopt : std::optional(slot(name).id);
+    };
+    parts.special_ids = {.start = id("bos_token") ? id("bos_token") : id("cls_token"),
+                         .end = id("eos_token") ? id("eos_token") : id("sep_token"),
+                         .pad = id("pad_token"),
+                         .unknown = id("unk_token"),
+                         .mask = id("mask_token")};
+    const Json& inputs = member(settings, "model_input_names");
+    parts.uses_type_ids = inputs.is_null() ? is_bert : contains(inputs, "token_type_ids");
     parts.model_max_length = read_max_length(settings);
     parts.truncation_side = read_truncation_side(settings, root);
   });

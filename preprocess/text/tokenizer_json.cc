@@ -187,7 +187,9 @@ Tokenizer::Parts read_parts(const Json& root, bool split_special_tokens) {
   stages.added_tokens = read("added_tokens", [&](const Json& list) {
     return read_added_tokens(list, stages.model->vocabulary(), split_special_tokens);
   });
-  return {.pipeline = Pipeline(std::move(stages)), .templates = read("post_processor", read_post_processor)};
+  return {.pipeline = Pipeline(std::move(stages)),
+          .templates = read("post_processor", read_post_processor),
+          .marks_subwords = member(root.at("model"), "continuing_subword_prefix") != ""};
 }
 
 }  // namespace fuseline::tokenize

@@ -50,9 +50,9 @@ TEST_F(TokenizerTest, GivesSpellingsAndByteOffsets) {
   const Encoding encoding = tokenizer.encode("CAFÉs 語[MASK]", {.details = true});
   EXPECT_THAT(encoding.ids, ElementsAre(kCls, kCafe, kPlural, kUnk, kMask, kSep));
   EXPECT_THAT(encoding.details,
-              ElementsAre(FieldsAre("[CLS]", 0, 0, true), FieldsAre("cafe", 0, 5, false),
-                          FieldsAre("##s", 5, 6, false), FieldsAre("[UNK]", 7, 10, false),
-                          FieldsAre("[MASK]", 10, 16, false), FieldsAre("[SEP]", 0, 0, true)));
+              ElementsAre(FieldsAre("[CLS]", 0, 0, true, -1), FieldsAre("cafe", 0, 5, false, 0),
+                          FieldsAre("##s", 5, 6, false, 0), FieldsAre("[UNK]", 7, 10, false, 1),
+                          FieldsAre("[MASK]", 10, 16, false, 2), FieldsAre("[SEP]", 0, 0, true, -1)));
   EXPECT_EQ(tokenizer.vocabulary_size(), 10);
   EXPECT_EQ(tokenizer.special_token_count(), 2);
   EXPECT_EQ(tokenizer.special_token_count(true), 3);
