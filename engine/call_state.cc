@@ -125,7 +125,9 @@ Sequence Call::sequence(size_t index) const {
                     .ids = input.ids,
                     .type_ids = input.type_ids,
                     .normalize = normalizes()};
-  if (input.image) sequence.image = {input.image->pixels.get(), input.image->width, input.image->height};
+  if (input.image)
+    sequence.image = {input.image->pixels.get(), input.image->width, input.image->height,
+                      input.image->resized};
   return sequence;
 }
 

@@ -20,13 +20,10 @@ Image read_resized(ImageReader& reader, const Resize& resize) {
   const Turn turn = reader.turn();
   Image image = turn.transposed ? Image::allocate(resize.height, resize.width)
                                 : Image::allocate(resize.width, resize.height);
-  resize_rows({.width = reader.width(),
-               .height = reader.height(),
-               .from_right = turn.from_right,
-               .from_bottom = turn.from_bottom,
-               .transposed = turn.transposed,
-               .read = [&](uint8_t* rows, int count) { reader.read_rows(rows, count); }},
-              image.width, image.height, resize.filter, image.pixels.get());
+  const StoredImage stored = {reader.width(), reader.height(), turn.from_right, turn.from_bottom,
+                              turn.transposed};
+  resize_rows(
+      stored, [&](uint8_t* rows, int count) { reader.read_rows(rows, count); }, resize, image.pixels.get());
   return image;
 }
 
@@ -126,7 +123,9 @@ void ImageFeeder::decode(Call& call, size_t index) {
   const bool staged =
       size.bytes() <= model_.largest_staged_image && std::max(size.width, size.height) <= kLongestStagedSide;
   Image stored = staged ? reader->read_all() : read_resized(*reader, *model_.resize);
-  call.set_image(index, charge(turn_upright(std::move(stored), reader->turn())));
+  Image image = turn_upright(std::move(stored), reader->turn());
+  image.resized = !staged;
+  call.set_image(index, charge(std::move(image)));
   call.note_prepared();
   const Item item = call.item(index);
   scheduler_.enqueue(call, model_.queue, {&item, 1});

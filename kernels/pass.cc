@@ -111,6 +111,11 @@ Value Pass::resize(Resize op) {
     fail(Code::kInvalidArgument, "resize: a {}x{} image cannot be cut into patches of {}", op.width,
          op.height, op.patch);
   }
+  const bool stretches = op.uncropped_width != 0 || op.uncropped_height != 0;
+  require(op.short_side == 0 || !stretches, "resize", "give a short side or an uncropped size, not both");
+  require((op.short_side == 0 || op.short_side >= std::max(op.width, op.height)) &&
+              (!stretches || (op.uncropped_width >= op.width && op.uncropped_height >= op.height)),
+          "resize", "the crop must fit in the resized image");
   return add(op, "resize", op.columns(), Rows::kTokens);
 }
 

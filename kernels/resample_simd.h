@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/include/resize.h"
+#include "kernels/resample.h"
 
 namespace fuseline {
 

@@ -13,6 +13,7 @@ struct Image {
   int width = 0;
   int height = 0;
   std::unique_ptr<uint8_t[]> pixels;
+  bool resized = false;  // For its holder to set, once it has made it what the model sees.
 
   // An image whose pixels are not initialised.
   static Image allocate(int width, int height);

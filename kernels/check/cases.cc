@@ -16,6 +16,7 @@ const std::vector<Case>& all_cases() {
     add_linear_cases(cases);
     add_attention_cases(cases);
     add_row_cases(cases);
+    add_crop_cases(cases);
     add_chain_cases(cases);
     return cases;
   }();

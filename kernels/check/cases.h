@@ -24,6 +24,7 @@ const std::vector<Case>& all_cases();
 void add_linear_cases(std::vector<Case>& cases);
 void add_attention_cases(std::vector<Case>& cases);
 void add_row_cases(std::vector<Case>& cases);
+void add_crop_cases(std::vector<Case>& cases);
 void add_chain_cases(std::vector<Case>& cases);
 
 // Short samples, from which a batch of any number of tokens can be made.

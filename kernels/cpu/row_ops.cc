@@ -59,7 +59,7 @@ class ResizeKernel final : public Kernel {
   void run(const Run& run, View out) override {
     run.team.for_each(run.shape.sequences, [&](int64_t s, int thread) {
       auto* pixels = reinterpret_cast<uint8_t*>(run.scratch.row(thread));
-      resize_on_host(run.batch.sequences[s].image, op_.width, op_.height, op_.filter, pixels);
+      resize_on_host(run.batch.sequences[s].image, op_, pixels);
       float* next = std::fill_n(out.row(run.offsets[s]), op_.leading_rows * out.stride, 0.0F);
       for (int64_t top = 0; top + op_.patch <= op_.height; top += op_.patch) {
         for (int left = 0; left + op_.patch <= op_.width; left += op_.patch, next += out.stride) {

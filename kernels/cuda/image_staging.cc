@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <future>
 #include <map>
 #include <optional>
 #include <utility>
 #include <vector>
+
+#include "kernels/resample.h"
 
 namespace fuseline::gpu {
 namespace {
@@ -39,13 +40,13 @@ class ImageWriter {
   ImageWriter(const Resize& op, std::byte* base, size_t end) : op_(op), base_(base), end_(end) {}
 
   ImageEntry add(const ImageView& image) {
-    const auto [known, is_new] = sizes_.try_emplace({image.width, image.height});
-    if (is_new) known->second = write_tables(image);
-    const bool on_host = !known->second;
-    ImageEntry entry = known->second.value_or(ImageEntry{.width = op_.width});
+    const Size* size = needs_no_resampling(op_, image) ? nullptr : size_of(image);
+    ImageEntry entry = size != nullptr ? size->entry : ImageEntry{.width = op_.width};
     entry.pixels = static_cast<int64_t>(end_);
-    copies_.push_back({image, reinterpret_cast<uint8_t*>(base_ + end_), on_host});
-    end_ = round_up(end_ + (on_host ? spare_bytes(op_) : image.bytes()), kAlignment);
+    copies_.push_back({image, reinterpret_cast<uint8_t*>(base_ + end_), size});
+    const size_t bytes =
+        size != nullptr ? size_t{3} * entry.width * size->resampling.down.extent : spare_bytes(op_);
+    end_ = round_up(end_ + bytes, kAlignment);
     return entry;
   }
 
@@ -54,11 +55,11 @@ class ImageWriter {
     std::atomic<size_t> next = 0;
     const auto copy = [&] {
       for (size_t i = next++; i < copies_.size(); i = next++) {
-        const auto& [image, to, on_host] = copies_[i];
-        if (on_host) {
-          resize_on_host(image, op_.width, op_.height, op_.filter, to);
+        const auto& [image, to, size] = copies_[i];
+        if (size != nullptr) {
+          copy_window(image, size->resampling, 0, size->resampling.down.extent, to);
         } else {
-          std::memcpy(to, image.pixels, image.bytes());
+          resize_on_host(image, op_, to);
         }
       }
     };
@@ -76,31 +77,38 @@ class ImageWriter {
   static constexpr size_t kBytesAThread = size_t{3} << 20;  // Ten times the cost of starting one.
   static constexpr size_t kMostThreads = 6;
 
+  // Images of one size share their tables.
+  struct Size {
+    Resampling resampling;
+    ImageEntry entry;
+  };
   struct Copy {
     ImageView image;
     uint8_t* to;
-    bool on_host;
+    const Size* size;  // Null if the GPU gets the result.
   };
 
-  // Nothing for a size that must be resized here.
-  std::optional<ImageEntry> write_tables(const ImageView& image) {
-    ImageEntry entry = {.width = image.width};
-    if (image.width == op_.width && image.height == op_.height) return entry;
-    const ResampleTable across = resample_table(image.width, op_.width, op_.filter);
-    const ResampleTable down = resample_table(image.height, op_.height, op_.filter);
-    if (resamples_vertically_first(image, op_.height) ||
-        record_bytes(across) + record_bytes(down) > spare_bytes(op_)) {
-      return std::nullopt;
-    }
-    entry.horizontal = write_table(across, base_, end_);
-    entry.vertical = write_table(down, base_, end_);
-    return entry;
+  // Null for a size that must be resized here.
+  const Size* size_of(const ImageView& image) {
+    const auto [known, is_new] = sizes_.try_emplace({image.width, image.height});
+    std::optional<Size>& size = known->second;
+    if (is_new) size = write_tables(Resampling(op_, {.width = image.width, .height = image.height}));
+    return size ? &*size : nullptr;
+  }
+
+  std::optional<Size> write_tables(Resampling resampling) {
+    const auto& [across, down, down_first] = resampling;
+    if (down_first || record_bytes(across) + record_bytes(down) > spare_bytes(op_)) return std::nullopt;
+    const ImageEntry entry = {.width = across.extent,
+                              .horizontal = write_table(across, base_, end_),
+                              .vertical = write_table(down, base_, end_)};
+    return Size{std::move(resampling), entry};
   }
 
   const Resize& op_;
   std::byte* base_;
   size_t end_;
-  std::map<std::pair<int, int>, std::optional<ImageEntry>> sizes_;  // Images of one size share their tables.
+  std::map<std::pair<int, int>, std::optional<Size>> sizes_;
   std::vector<Copy> copies_;
 };
 

@@ -2,7 +2,7 @@
 // each row that it needs, which costs less than a second pass through memory at the sizes that are staged.
 #include "kernels/gpu/resize.h"
 #include "kernels/gpu/shim.cuh"
-#include "kernels/include/resize.h"
+#include "kernels/resample.h"
 
 namespace fuseline::gpu {
 namespace {

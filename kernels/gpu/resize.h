@@ -8,11 +8,11 @@ namespace fuseline::gpu {
 // A `ResampleTable` as int32 records of (first, count, weights[taps]), one an output pixel.
 struct AxisEntry {
   int64_t offset = 0;  // Bytes from `ResizeArgs::data`.
-  int32_t taps = 0;    // 0 on both axes if the image has its size already.
+  int32_t taps = 0;    // 0 on both axes if the image is its own result.
 };
 
 struct ImageEntry {
-  int64_t pixels = 0;  // Bytes from `ResizeArgs::data`.
+  int64_t pixels = 0;  // Bytes from `ResizeArgs::data` to the part of the image that the tables read.
   int32_t width = 0;
   AxisEntry horizontal;
   AxisEntry vertical;

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
 
 namespace fuseline {
 
@@ -12,6 +11,9 @@ struct ImageView {
   const uint8_t* pixels = nullptr;
   int width = 0;
   int height = 0;
+  // It has been through `resize_on_host` or its like, so `Resize` takes it as it is. Its size cannot tell
+  // that: a crop enlarges an image that has the final size.
+  bool resized = false;
 
   int64_t bytes() const { return int64_t{3} * width * height; }
 };
@@ -33,7 +35,8 @@ struct Resize {
   int leading_rows = 0;
 
   // With either of these the image is resized to more than `width` by `height`, and its centre is cut out, as
-  // transformers' image processors do. The shorter side gets this length, and the other keeps its proportion:
+  // transformers' image processors do; an odd margin's larger half is right and below. The shorter side gets
+  // this length, and the other keeps its proportion, rounded down:
   int short_side = 0;
   // Or every image gets this size:
   int uncropped_width = 0;
@@ -43,25 +46,7 @@ struct Resize {
   int columns() const { return 3 * patch * patch; }
 };
 
-// One axis of a resize in Pillow's fixed point. Output i is
-// clamp((2^21 + sum over t < count[i] of in[first[i] + t] * weights[i * taps + t]) >> 22, 0, 255).
-struct ResampleTable {
-  static constexpr int kFractionBits = 22;
-
-  int taps = 0;
-  std::vector<int32_t> first;
-  std::vector<int32_t> count;
-  std::vector<int32_t> weights;
-};
-
-ResampleTable resample_table(int from, int to, Filter filter);
-
-// Pillow rounds to bytes after each axis. It takes the horizontal one first, but for a very tall image that
-// gets shorter.
-bool resamples_vertically_first(const ImageView& image, int to_height);
-
-// The resize alone, on the calling thread, into [height, width, 3]. For an image too large to stage: `Resize`
-// leaves the bytes of an image that has its size already.
-void resize_on_host(const ImageView& image, int width, int height, Filter filter, uint8_t* out);
+// The resize and the crop alone, on the calling thread, into [op.height, op.width, 3].
+void resize_on_host(const ImageView& image, const Resize& op, uint8_t* out);
 
 }  // namespace fuseline

@@ -19,11 +19,11 @@ struct StoredImage {
   bool from_right = false;
   bool from_bottom = false;
   bool transposed = false;
-  ReadRows read;  // Is asked for every row once, in order. It may throw.
 };
 
-// Writes [height, width, 3], lying as the stored image does. Turning that upright gives the same bytes as
-// turning first and then resizing.
-void resize_rows(const StoredImage& image, int width, int height, Filter filter, uint8_t* out);
+// Writes the result lying as the stored image does. Turning that upright gives the same bytes as
+// turning first and then resizing. `read` is asked for every row once and in order, even for those that a
+// crop drops, and may throw.
+void resize_rows(const StoredImage& image, const ReadRows& read, const Resize& op, uint8_t* out);
 
 }  // namespace fuseline

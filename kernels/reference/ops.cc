@@ -216,7 +216,7 @@ void Evaluation::compute(const Resize& op, Matrix& out) const {
   const int across = op.width / op.patch;
   parallel_for(threads_, sequences(), [&](int64_t s) {
     std::vector<uint8_t> pixels(size_t{3} * op.width * op.height);
-    resize_on_host(batch_.sequences[s].image, op.width, op.height, op.filter, pixels.data());
+    resize_on_host(batch_.sequences[s].image, op, pixels.data());
     for (int patch = 0; patch < op.rows_an_image() - op.leading_rows; ++patch) {
       for (int column = 0; column < op.columns(); ++column) {
         const int channel = column / (op.patch * op.patch);

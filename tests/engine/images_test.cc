@@ -77,7 +77,7 @@ TEST_F(Images, AnySizeGivesWhatItsResizedPixelsGive) {
   for (const auto& [width, height] : {std::pair{1, 1}, {1000, 1}, {1, 5000}, {1400, 1100}}) {
     const std::vector<uint8_t> pixels = pattern(width, height);
     std::vector<uint8_t> resized(size_t{3} * kImageSide * kImageSide);
-    resize_on_host({pixels.data(), width, height}, kImageSide, kImageSide, Filter::kBilinear, resized.data());
+    resize_on_host({pixels.data(), width, height}, {kImageSide, kImageSide}, resized.data());
     EXPECT_EQ(logits_of(png(pixels, width, height)), logits_of(png(resized, kImageSide, kImageSide)));
   }
   EXPECT_EQ(rig_.device.largest_image, 3000) << "the last two are resized on the host";
@@ -94,7 +94,11 @@ TEST(ResizeRows, TurningAfterwardsGivesTheBytesOfTurningFirst) {
     const Filter filter = (i & 8) != 0 ? Filter::kBicubic : Filter::kBilinear;
     Image stored = Image::allocate(side(), side());
     std::generate_n(stored.pixels.get(), stored.bytes(), [&] { return static_cast<uint8_t>(random()); });
-    Image small = Image::allocate(side(), side());
+    Resize op = {side(), side(), filter};
+    if (i % 3 == 1) op.short_side = std::max(op.width, op.height) + i % 5;
+    if (i % 3 == 2) op.uncropped_width = op.width + side(), op.uncropped_height = op.height + side();
+    Image small =
+        turn.transposed ? Image::allocate(op.height, op.width) : Image::allocate(op.width, op.height);
     size_t read = 0;
     const auto copy = [&](uint8_t* rows, int count) {
       const size_t bytes = size_t{3} * stored.width * count;
@@ -102,15 +106,14 @@ TEST(ResizeRows, TurningAfterwardsGivesTheBytesOfTurningFirst) {
       std::memcpy(rows, stored.pixels.get() + read, bytes);
       read += bytes;
     };
-    resize_rows({stored.width, stored.height, turn.from_right, turn.from_bottom, turn.transposed, copy},
-                small.width, small.height, filter, small.pixels.get());
+    resize_rows({stored.width, stored.height, turn.from_right, turn.from_bottom, turn.transposed}, copy, op,
+                small.pixels.get());
     ASSERT_EQ(read, stored.bytes());
 
     const Image ours = turn_upright(std::move(small), turn);
     const Image whole = turn_upright(std::move(stored), turn);
     std::vector<uint8_t> expected(ours.bytes());
-    resize_on_host({whole.pixels.get(), whole.width, whole.height}, ours.width, ours.height, filter,
-                   expected.data());
+    resize_on_host({whole.pixels.get(), whole.width, whole.height}, op, expected.data());
     ASSERT_EQ(bytes_of(ours), expected) << "case " << i;
   }
 }

@@ -3,8 +3,10 @@
 #include <set>
 
 #include "kernels/cuda/forms.h"
+#include "kernels/cuda/image_staging.h"
 #include "kernels/cuda/sm90/gemm.h"
 #include "kernels/cuda/staging.h"
+#include "kernels/resample.h"
 #include "tests/kernels/fixtures.h"
 
 namespace fuseline::gpu {
@@ -136,11 +138,26 @@ TEST(BatchLayoutTest, StagesEachImagesOwnPixelsAndSharesTablesBetweenEqualSizes)
     ASSERT_EQ(entry.horizontal.taps > 0, i % 4 < 2);
     if (entry.horizontal.taps == 0) continue;
     EXPECT_EQ(entry.horizontal.offset, entries[i % 4].horizontal.offset);
-    const ResampleTable down = resample_table(staged.height, op.height, op.filter);
+    const ResampleTable down = Resampling(op, {staged.width, staged.height}).down;
     const auto* last = reinterpret_cast<const int32_t*>(block.data() + entry.vertical.offset) +
                        ptrdiff_t{op.height - 1} * (2 + entry.vertical.taps);
     EXPECT_EQ(std::pair(last[0], last[1]), std::pair(down.first.back(), down.count.back()));
   }
+}
+
+TEST(BatchLayoutTest, StagesOnlyWhatACropReadsAndLeavesAResizedImageAlone) {
+  const Resize op = {.width = 224, .height = 224, .patch = 14, .short_side = 256};
+  const std::vector<uint8_t> pixels(size_t{3} * 224 * 224, 7);
+  const std::array<Sequence, 3> sequences = {{{.image = {pixels.data(), 1000, 1}},
+                                              {.image = {pixels.data(), 224, 224}},
+                                              {.image = {pixels.data(), 224, 224, true}}}};
+  std::array<ImageEntry, 3> entries;
+  std::vector<std::byte> block(most_staged_image_bytes(op, 3, 3 * std::ssize(pixels)));
+  stage_images(op, sequences, entries.data(), block.data(), 0);
+  EXPECT_EQ(entries[0].width, 2);
+  EXPECT_EQ(entries[1].width, 198);
+  EXPECT_EQ(entries[2].width, 224);
+  EXPECT_EQ(entries[2].horizontal.taps, 0);
 }
 
 }  // namespace

@@ -1,10 +1,11 @@
-"""The resize gives the same bytes as Pillow."""
+"""The resize gives the same bytes as Pillow, and the crop as transformers' image processors."""
 
 import subprocess
 
 import numpy as np
 import pytest
 from PIL import Image
+from transformers import CLIPImageProcessorPil
 
 FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 VIT = (224, 224)
@@ -18,19 +19,34 @@ def noise(size, seed):
     return Image.fromarray(pixels if seed % 2 else pixels // 128 * 255)
 
 
-def assert_equal_to_pillow(bin_dir, filter_name, jobs):
+def resized(bin_dir, filter_name, jobs):
+    """A job is an image, the final size, and the short side and the two uncropped sides, or zeros."""
     request = b"".join(
-        f"{image.width} {image.height} {size[0]} {size[1]} {filter_name}\n".encode() + image.tobytes()
-        for image, size in jobs
+        " ".join(map(str, (*image.size, *size, *crop, filter_name))).encode() + b"\n" + image.tobytes()
+        for image, size, crop in jobs
     )
     reply = subprocess.run([bin_dir / "resize_tool"], input=request, capture_output=True, check=True).stdout
-    at = 0
-    for image, size in jobs:
+    ends = np.cumsum([3 * width * height for _, (width, height), _ in jobs])
+    parts = np.split(np.frombuffer(reply, np.uint8), ends[:-1])
+    return [part.reshape(size[1], size[0], 3) for part, (_, size, _) in zip(parts, jobs)]
+
+
+def assert_equal_to_pillow(bin_dir, filter_name, jobs):
+    results = resized(bin_dir, filter_name, [(image, size, (0, 0, 0)) for image, size in jobs])
+    for got, (image, size) in zip(results, jobs):
         expected = np.asarray(image.resize(size, FILTERS[filter_name]))
-        got = np.frombuffer(reply, np.uint8, expected.size, at).reshape(expected.shape)
         np.testing.assert_array_equal(got, expected, err_msg=f"{image.size} to {size}")
-        at += expected.size
-    assert at == len(reply) > 0
+
+
+def assert_equal_to_transformers(bin_dir, filter_name, jobs):
+    processor = CLIPImageProcessorPil(resample=FILTERS[filter_name], do_rescale=False, do_normalize=False)
+    for got, (image, size, (short, width, height)) in zip(resized(bin_dir, filter_name, jobs), jobs):
+        expected = processor(
+            image,
+            size={"shortest_edge": short} if short else {"width": width, "height": height},
+            crop_size={"width": size[0], "height": size[1]},
+        ).pixel_values[0]
+        np.testing.assert_array_equal(got, expected.transpose(1, 2, 0), err_msg=f"{image.size} to {size}")
 
 
 def test_usual_and_extreme_shapes(bin_dir, filter_name):
@@ -58,3 +74,33 @@ def test_random_shapes(bin_dir, filter_name):
 def test_photos(bin_dir, data_dir, filter_name):
     photos = [Image.open(path).convert("RGB") for path in sorted((data_dir / "photos").glob("*.jpg"))]
     assert_equal_to_pillow(bin_dir, filter_name, [(photo, VIT) for photo in photos])
+
+
+def test_the_crops_of_clip_and_dinov2(bin_dir, filter_name):
+    sizes = [(1, 1), (60, 1), (1, 60), VIT, (256, 256), (224, 301), (301, 224), (257, 256), (2016, 1512)]
+    crops = [(224, 0, 0), (256, 0, 0), (0, 256, 256)]
+    jobs = [(noise(size, i), VIT, crop) for i, size in enumerate(sizes) for crop in crops]
+    assert_equal_to_transformers(bin_dir, filter_name, jobs)
+
+
+def test_random_crops(bin_dir, filter_name):
+    random = np.random.default_rng(1)
+    sources = (
+        np.exp(random.uniform(0, 6.2, (300, 2))).astype(int).tolist() + [(7, 700), (7, 701), (9, 2000)] * 8
+    )
+    jobs = []
+    for i, source in enumerate(sources):
+        width, height, right, below = random.integers(0, 30 if source[1] < 700 else 4, 4).tolist()
+        size = (width + 1, height + 1)
+        crop = (max(size) + right, 0, 0) if i % 2 else (0, size[0] + right, size[1] + below)
+        jobs.append((noise(source, i // 2), size, crop))
+    assert_equal_to_transformers(bin_dir, filter_name, jobs)
+
+
+def test_a_thread_of_an_image_is_never_enlarged_whole(bin_dir, filter_name):
+    """Its resized self would have 2.6e9 columns, but the crop sees only the middle five pixels."""
+    middle = noise((9, 1), 1)
+    thread = Image.new("RGB", (10_000_001, 1))
+    thread.paste(middle, (4_999_996, 0))
+    long, short = resized(bin_dir, filter_name, [(image, VIT, (256, 0, 0)) for image in (thread, middle)])
+    np.testing.assert_array_equal(long, short)

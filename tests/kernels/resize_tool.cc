@@ -1,5 +1,5 @@
-// For resize_test.py: reads "FROM_WIDTH FROM_HEIGHT WIDTH HEIGHT bilinear|bicubic\n" and then RGB bytes, any
-// number of times, and writes each image's resized bytes.
+// For resize_test.py: reads "FROM_WIDTH FROM_HEIGHT WIDTH HEIGHT SHORT_SIDE UNCROPPED_WIDTH UNCROPPED_HEIGHT
+// bilinear|bicubic\n" and then RGB bytes, any number of times, and writes each image's resized bytes.
 #include <iostream>
 #include <string>
 #include <vector>
@@ -8,17 +8,16 @@
 
 int main() {
   fuseline::ImageView image;
-  int width = 0;
-  int height = 0;
+  fuseline::Resize op;
   std::string filter;
-  while (std::cin >> image.width >> image.height >> width >> height >> filter) {
+  while (std::cin >> image.width >> image.height >> op.width >> op.height >> op.short_side >>
+         op.uncropped_width >> op.uncropped_height >> filter) {
     std::vector<uint8_t> in(image.bytes());
-    std::vector<uint8_t> out(size_t{3} * width * height);
+    std::vector<uint8_t> out(size_t{3} * op.width * op.height);
     if (!std::cin.ignore().read(reinterpret_cast<char*>(in.data()), std::ssize(in))) return 1;
     image.pixels = in.data();
-    fuseline::resize_on_host(image, width, height,
-                             filter == "bicubic" ? fuseline::Filter::kBicubic : fuseline::Filter::kBilinear,
-                             out.data());
+    op.filter = filter == "bicubic" ? fuseline::Filter::kBicubic : fuseline::Filter::kBilinear;
+    fuseline::resize_on_host(image, op, out.data());
     std::cout.write(reinterpret_cast<const char*>(out.data()), std::ssize(out));
   }
   return 0;
