@@ -9,6 +9,8 @@
 #include "bench/bench.h"
 #include "bench/normals.h"
 #include "bench/suite.h"
+#include "kernels/cuda/workbench.h"
+#include "kernels/include/direct.h"
 
 namespace fuseline {
 namespace {
@@ -93,6 +95,31 @@ void measure_attention(BenchSuite& suite, Normals& normals, AttentionSize size) 
                 {.sequences = sequences, .inputs = matrices});
 }
 
+#ifdef FUSELINE_CUDA
+// In place, so it is the direct op and no pass.
+void measure_add_rms_norm(BenchSuite& suite, Normals& normals, int rows, int columns) {
+  constexpr int kSets = 16;
+  const std::string name = text("add-rmsnorm {}x{}", rows, columns);
+  if (suite.device().kind != DeviceKind::kCuda || !suite.selects(name)) return;
+
+  Workbench bench(suite.device().index, suite.precision());
+  const int64_t elements = int64_t{rows} * columns;
+  std::array<AddRmsNorm, kSets> sets;
+  for (AddRmsNorm& op : sets) {
+    op = {.x = bench.upload(normals.values(elements)),
+          .residual = bench.upload(normals.values(elements)),
+          .weight = bench.upload(normals.values(columns)),
+          .rows = rows,
+          .columns = columns,
+          .type = suite.precision(),
+          .stream = bench.stream()};
+  }
+  bench.record([&] { std::ranges::for_each(sets, add_rms_norm); });
+  suite.measure({.name = name, .work = {.bytes = 8.0 * static_cast<double>(elements)}, .sets = kSets},
+                [&] { return bench.replay(); });
+}
+#endif
+
 }  // namespace
 
 void bench_kernels(const BenchOptions& options) {
@@ -103,6 +130,10 @@ void bench_kernels(const BenchOptions& options) {
     if (size.outputs == 4 * size.inputs) measure_linear(suite, normals, size, Activation::kGelu);
   }
   for (const AttentionSize& size : kAttentionSizes) measure_attention(suite, normals, size);
+#ifdef FUSELINE_CUDA
+  for (const auto& [rows, columns] : {std::pair{1, 4096}, {989, 111}, {989, 4096}, {989, 8192}, {32768, 768}})
+    measure_add_rms_norm(suite, normals, rows, columns);
+#endif
   suite.finish();
 }
 

@@ -36,10 +36,10 @@ Capacity capacity_for(const Batch& batch) {
   return capacity;
 }
 
-double median_replay_seconds(Backend& backend) {
-  for (int i = 0; i < kWarmUps; ++i) backend.replay();
+double median_seconds(const std::function<double()>& replay) {
+  for (int i = 0; i < kWarmUps; ++i) replay();
   std::vector<double> seconds(kRepeats);
-  for (double& time : seconds) time = backend.replay();
+  for (double& time : seconds) time = replay();
   std::ranges::sort(seconds);
   return (seconds[(kRepeats - 1) / 2] + seconds[kRepeats / 2]) / 2;
 }
@@ -110,7 +110,12 @@ void BenchSuite::measure(const BenchCase& bench_case, const Pass& pass, const Ba
            bench_case.name);
     }
   }
-  const double us = median_replay_seconds(*backend) * 1e6 / bench_case.sets;
+  measure(bench_case, [&] { return backend->replay(); });
+  if (options_.kernels) print_kernels(*backend, *program, batch);
+}
+
+void BenchSuite::measure(const BenchCase& bench_case, const std::function<double()>& replay) {
+  const double us = median_seconds(replay) * 1e6 / bench_case.sets;
 
   std::string line = text("{:40}{:14}{:9.1f} us", bench_case.name, "fuseline", us);
   if (bench_case.work.flops > 0) line += text(" {:7.2f} TFLOP/s", bench_case.work.flops / us / 1e6);
@@ -119,7 +124,6 @@ void BenchSuite::measure(const BenchCase& bench_case, const Pass& pass, const Ba
   rows_.push_back(text(R"({{"case": {}, "us": {:.2f}, "gpu": {}, "precision": "{}"}})",
                        json_string(bench_case.name), us, json_string(device_name_), dtype_name(precision_)));
   write_json();
-  if (options_.kernels) print_kernels(*backend, *program, batch);
 }
 
 void BenchSuite::write_json() const {

@@ -25,6 +25,11 @@ class BenchSuite {
 
   // Runs the batch on a fresh back end, prints the median of its replays, and adds it to the JSON file.
   void measure(const BenchCase& bench_case, const Pass& pass, const Batch& batch);
+  // The same for a case that is no pass. `replay` runs it, and returns the seconds.
+  void measure(const BenchCase& bench_case, const std::function<double()>& replay);
+
+  const Device& device() const { return device_; }
+  DType precision() const { return precision_; }
 
   // Throws kInvalidArgument if no case was selected.
   void finish() const;

@@ -21,7 +21,9 @@ struct GraphKey {
   int bucket = 0;
   int slot = 0;
   bool timed = false;
+  bool optional_outputs = false;
 
+  bool runs(bool optional) const { return optional_outputs || !optional; }
   auto operator<=>(const GraphKey&) const = default;
 };
 
@@ -107,7 +109,8 @@ class CudaBackend final : public Backend {
     cudaStream_t stream = slot.stream.get();
     slot.program = &program;
     slot.shape = shape;
-    slot.key = {token_bucket(shape.tokens, plan.rules.capacity().tokens), index, batch.timed};
+    slot.key = {token_bucket(shape.tokens, plan.rules.capacity().tokens), index, batch.timed,
+                batch.optional_outputs};
 
     const size_t bytes =
         BatchLayout(plan.rules, plan.tilings, slot.key.bucket).write(batch, shape, slot.batch.host.get());
@@ -121,9 +124,10 @@ class CudaBackend final : public Backend {
     compute(slot);
     slot.guards_held = !guarded_ || guards_hold(plan, shape, arena_.get(), stream);
     for (const Result& result : plan.results) {
+      if (live_floats(result, slot) == 0) continue;
       const size_t offset = result.first * sizeof(float);
       check(cudaMemcpyAsync(slot.results.host.get() + offset, slot.results.device.get() + offset,
-                            live_floats(result, shape) * sizeof(float), cudaMemcpyDeviceToHost, stream),
+                            live_floats(result, slot) * sizeof(float), cudaMemcpyDeviceToHost, stream),
             "download results");
     }
     check(cudaEventRecord(slot.copied.get(), stream), "record an event");
@@ -147,10 +151,11 @@ class CudaBackend final : public Backend {
     BatchResult out = {.device_seconds = seconds_between(slot.started, slot.computed)};
     const auto* floats = reinterpret_cast<const float*>(slot.results.host.get());
     for (const Result& result : plan.results) {
-      out.outputs.emplace_back(floats + result.first, live_floats(result, slot.shape));
+      out.outputs.emplace_back(floats + result.first, live_floats(result, slot));
     }
     for (size_t i = 0; slot.key.timed && i < plan.kernels.size(); ++i) {
       const Kernel& kernel = plan.kernels[i];
+      if (!slot.key.runs(kernel.optional)) continue;
       out.kernels.push_back(
           {kernel.name, seconds_between(slot.marks[i], slot.marks[i + 1]), kernel.work(slot.shape)});
     }
@@ -168,8 +173,10 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  static size_t live_floats(const Result& result, const BatchShape& shape) {
-    return static_cast<size_t>(shape.rows(result.rows)) * result.columns;
+  static size_t live_floats(const Result& result, const Slot& slot) {
+    return !slot.key.runs(result.optional)
+               ? 0
+               : static_cast<size_t>(slot.shape.rows(result.rows)) * result.columns;
   }
 
   void select() const { check(cudaSetDevice(index_), "select the GPU"); }
@@ -224,9 +231,11 @@ class CudaBackend final : public Backend {
     };
     mark(0);
     for (size_t i = 0; i < plan.kernels.size(); ++i) {
-      launch.chained = i > 0 && !slot.key.timed;
-      launch.backwards = i % 2 == 1;
-      plan.kernels[i].enqueue(launch, frame);
+      if (slot.key.runs(plan.kernels[i].optional)) {
+        plan.kernels[i].enqueue(launch, frame);
+        launch.chained = !slot.key.timed;
+        launch.backwards = !launch.backwards;
+      }
       mark(i + 1);
     }
   }

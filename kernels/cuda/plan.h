@@ -38,6 +38,7 @@ struct Kernel {
   std::string_view name;
   WorkModel work;
   std::function<void(const Launch&, const Frame&)> enqueue;
+  bool optional = false;  // Only optional results need it.
 };
 
 // A dense fp32 matrix among the results.
@@ -45,6 +46,7 @@ struct Result {
   size_t first = 0;  // In floats.
   int columns = 0;
   Rows rows = Rows::kTokens;
+  bool optional = false;
 };
 
 struct Plan {

@@ -17,17 +17,31 @@ auto* at(Byte* base, size_t offset) {
   return reinterpret_cast<std::conditional_t<std::is_const_v<Byte>, const T, T>*>(base + offset);
 }
 
+void write_tokens(const Sequence& sequence, const BatchRules& rules, TokenEntry* tokens) {
+  const int32_t padding = rules.padding_id().value_or(-1);
+  const bool has_ids = rules.takes_ids();
+  for (int place = 0, position = padding; place < sequence.length; ++place) {
+    const int32_t id = has_ids ? sequence.ids[place] : 0;
+    tokens[place] = {.id = id,
+                     .position = id == padding ? padding : ++position,
+                     .type = has_ids && !sequence.type_ids.empty() ? sequence.type_ids[place] : 0,
+                     .place = place};
+  }
+}
+
 int write_tiles(std::span<const SequenceEntry> sequences, const Tiling& tiling, sm90::AttentionTile* tiles) {
   int count = 0;
   for (int index = 0; const SequenceEntry& sequence : sequences) {
-    if (tiling.query_rows == Rows::kSequences) {
-      tiles[count++] = {index++, 1, sequence.first_row, sequence.length};
-      continue;
+    const bool one_query = tiling.query_rows == Rows::kSequences;
+    const int all_queries = one_query ? 1 : sequence.length;
+    for (int query = 0; query < all_queries; query += tiling.queries_a_tile) {
+      const int queries = std::min(tiling.queries_a_tile, all_queries - query);
+      const int key = std::max(0, query - tiling.window.before);
+      const int end = std::min(sequence.length, query + queries + tiling.window.after);
+      tiles[count++] = {one_query ? index : sequence.first_row + query, queries, sequence.first_row + key,
+                        end - key};
     }
-    for (int query = 0; query < sequence.length; query += tiling.queries_a_tile) {
-      tiles[count++] = {sequence.first_row + query, std::min(tiling.queries_a_tile, sequence.length - query),
-                        sequence.first_row, sequence.length};
-    }
+    ++index;
   }
   std::sort(tiles, tiles + count, [](const sm90::AttentionTile& a, const sm90::AttentionTile& b) {
     return std::pair(a.keys, a.first_query) < std::pair(b.keys, b.first_query);
@@ -54,7 +68,7 @@ BatchLayout::BatchLayout(const BatchRules& rules, const std::vector<Tiling>& til
   for (const Tiling& tiling : tilings)
     tiles_at_.push_back(place(most_tiles(tiling) * sizeof(sm90::AttentionTile)));
   sequences_at_ = place(sequences_ * sizeof(SequenceEntry));
-  tokens_at_ = place(rules.takes_ids() ? tokens_ * sizeof(TokenEntry) : 0);
+  tokens_at_ = place(rules.takes_places() ? tokens_ * sizeof(TokenEntry) : 0);
   images_at_ = place(resize ? sequences_ * sizeof(ImageEntry) : 0);
   pixels_at_ = end;
 }
@@ -73,10 +87,8 @@ size_t BatchLayout::write(const Batch& batch, const BatchShape& shape, std::byte
   SequenceEntry* sequences = at<SequenceEntry>(to, sequences_at_);
   TokenEntry* tokens = at<TokenEntry>(to, tokens_at_);
   for (int index = 0, row = 0; const Sequence& sequence : batch.sequences) {
-    sequences[index++] = {row, sequence.length, sequence.normalize ? 1 : 0};
-    for (int i = 0; rules_.takes_ids() && i < sequence.length; ++i) {
-      tokens[row + i] = {sequence.ids[i], i, sequence.type_ids.empty() ? 0 : sequence.type_ids[i]};
-    }
+    sequences[index++] = {row, sequence.length, sequence.normalize ? 1 : 0, sequence.prompt_rows};
+    if (rules_.takes_places()) write_tokens(sequence, rules_, tokens + row);
     row += sequence.length;
   }
 

@@ -15,6 +15,7 @@ namespace fuseline::gpu {
 struct Tiling {
   int queries_a_tile = 0;
   Rows query_rows = Rows::kTokens;
+  sm90::KeyWindow window;
 
   bool operator==(const Tiling&) const = default;
 };

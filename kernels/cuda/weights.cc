@@ -2,22 +2,57 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "base/status.h"
+#include "kernels/cuda/sm90/attention.h"
 #include "kernels/cuda/sm90/gemm.h"
 
 namespace fuseline::gpu {
 namespace {
 
-// Turns one output's weights for norm(x) into weights for x / deviation, and returns what the bias gains.
-double fold_norm(const std::vector<float>& gain, const std::vector<float>& shift, std::vector<float>& row) {
-  const double bias = std::transform_reduce(row.begin(), row.end(), shift.begin(), 0.0);
-  std::ranges::transform(row, gain, row.begin(), std::multiplies{});
-  const auto mean =
-      static_cast<float>(std::reduce(row.begin(), row.end(), 0.0) / static_cast<double>(row.size()));
-  for (float& weight : row) weight -= mean;
-  return bias;
+// Turns one output's weights for norm(x) into weights for x / deviation.
+class NormFolder {
+ public:
+  explicit NormFolder(const NormWeights& norm)
+      : gain_(norm.factors()), shift_(norm.offsets()), centres_(norm.subtracts_mean()) {}
+
+  // Returns what the bias gains.
+  double fold(std::vector<float>& row) const {
+    const double bias = std::transform_reduce(row.begin(), row.end(), shift_.begin(), 0.0);
+    std::ranges::transform(row, gain_, row.begin(), std::multiplies{});
+    if (centres_) {
+      const auto mean =
+          static_cast<float>(std::reduce(row.begin(), row.end(), 0.0) / static_cast<double>(row.size()));
+      for (float& weight : row) weight -= mean;
+    }
+    return bias;
+  }
+
+ private:
+  std::vector<float> gain_;
+  std::vector<float> shift_;
+  bool centres_;
+};
+
+int row_count(const Linear& op) {
+  int rows = 0;
+  for (const LinearWeights& part : op.weights) rows += static_cast<int>(part.matrix.rows);
+  return rows;
+}
+
+// Which of the GEMM's products each row of the op's matrices makes.
+std::vector<int> product_order(const Linear& op) {
+  const int rows = row_count(op);
+  const int size = op.gated ? rows : op.rotary.head_size();  // Rows half of this apart are a pair.
+  std::vector<int> order(rows);
+  for (int row = 0; row < rows; ++row) {
+    order[row] =
+        size == 0 ? row
+                  : sm90::paired_product(row / size * (size / 2) + row % (size / 2), row % size / (size / 2));
+  }
+  return order;
 }
 
 }  // namespace
@@ -59,41 +94,80 @@ Matrix DeviceWeights::table(const Tensor& tensor, int extra_rows) {
 }
 
 NormConstants DeviceWeights::norm(const NormWeights& weights) {
-  return {constants(weights.gain.floats()), constants(weights.bias.floats()), weights.epsilon};
+  if (!weights) return {};
+  return {.gain = constants(weights.factors()),
+          .bias = weights.bias ? constants(weights.offsets()) : nullptr,
+          .epsilon = weights.epsilon,
+          .subtracts_mean = weights.subtracts_mean()};
+}
+
+const float* DeviceWeights::attention_bias(const Attention& op) {
+  if (!op.bias) return nullptr;
+  std::vector<float> table;
+  std::vector<float> row(op.bias.columns);
+  for (int head = 0; head < op.heads; ++head) {
+    op.bias.read_row(head, row.data());
+    for (float& value : row) value /= op.scale;
+    table.insert(table.end(), sm90::kBiasPadding, row.front());
+    table.insert(table.end(), row.begin(), row.end());
+    table.insert(table.end(), sm90::kBiasPadding, row.back());
+  }
+  return constants(std::move(table));
+}
+
+void DeviceWeights::pack_rotary(const Linear& op, const std::vector<int>& order, PackedLinear& packed) {
+  const Rotary& rotary = op.rotary;
+  const int size = rotary.head_size();
+  std::vector<float> turns(packed.products);
+  std::vector<float> gain(packed.products, 1);
+  for (int part = 0, row = 0; part < 2; ++part) {
+    const NormWeights& norm = part == 0 ? rotary.query_norm : rotary.key_norm;
+    const std::vector<float> factors = norm ? norm.factors() : std::vector<float>(size, 1);
+    for (int64_t r = 0; r < op.weights[part].matrix.rows; ++r, ++row) {
+      turns[order[row]] = static_cast<float>(rotary.frequencies[row % (size / 2)] / (2 * std::numbers::pi));
+      gain[order[row]] = factors[row % size];
+    }
+  }
+  packed.turns = constants(std::move(turns));
+  if (rotary.query_norm) packed.gain = constants(std::move(gain));
 }
 
 PackedLinear DeviceWeights::linear(const Linear& op, const NormWeights* in_norm,
                                    const NormWeights* residual_norm) {
   const int inputs = op.in.columns;
   const int stride = round_up(inputs, kVector);
-  const std::vector<float> gain = in_norm != nullptr ? in_norm->gain.floats() : std::vector<float>();
-  const std::vector<float> shift = in_norm != nullptr ? in_norm->bias.floats() : std::vector<float>();
+  const std::vector<int> order = product_order(op);
+  const int products =
+      op.gated || op.rotary ? round_up(row_count(op), 2 * sm90::kOutputGroup) : row_count(op);
+  const std::optional<NormFolder> folder =
+      in_norm != nullptr ? std::optional(NormFolder(*in_norm)) : std::nullopt;
 
-  std::vector<uint16_t> packed;
-  std::vector<float> bias;
+  std::vector<uint16_t> matrix(int64_t{round_up(products, sm90::kOutputGroup)} * stride);
+  std::vector<float> bias(products);
   std::vector<float> row(inputs);
-  for (const LinearWeights& part : op.weights) {
+  for (auto product = order.begin(); const LinearWeights& part : op.weights) {
     const std::vector<float> own_bias = part.bias ? part.bias.floats() : std::vector<float>(part.matrix.rows);
-    packed.resize(round_up<size_t>(bias.size() + own_bias.size(), sm90::kOutputGroup) * stride);
-    for (int64_t r = 0; r < part.matrix.rows; ++r) {
+    for (int64_t r = 0; r < part.matrix.rows; ++r, ++product) {
       part.matrix.read_row(r, row.data());
-      const double gained = in_norm != nullptr ? fold_norm(gain, shift, row) : 0;
-      narrow(row, &packed[int64_t{sm90::packed_row(static_cast<int>(bias.size()))} * stride]);
-      bias.push_back(static_cast<float>(own_bias[r] + gained));
+      bias[*product] = static_cast<float>(own_bias[r] + (folder ? folder->fold(row) : 0));
+      narrow(row, &matrix[int64_t{sm90::packed_row(*product)} * stride]);
     }
     part.matrix.release_pages();
   }
 
-  PackedLinear result = {.weights = {upload(packed.data(), packed.size() * sizeof(uint16_t)), inputs, stride},
+  PackedLinear packed = {.weights = {upload(matrix.data(), matrix.size() * sizeof(uint16_t)), inputs, stride},
+                         .products = products,
                          .positions = table(op.positions, sm90::kPeriodPadding)};
-  if (residual_norm != nullptr) {
-    std::ranges::transform(bias, residual_norm->bias.floats(), bias.begin(), std::plus{});
-    result.residual_gain = constants(residual_norm->gain.floats());
+  if (op.rotary) {
+    pack_rotary(op, order, packed);
+  } else if (residual_norm != nullptr) {
+    std::ranges::transform(bias, residual_norm->offsets(), bias.begin(), std::plus{});
+    packed.gain = constants(residual_norm->factors());
   } else if (op.residual || op.positions) {
-    result.residual_gain = constants(std::vector<float>(bias.size(), 1));
+    packed.gain = constants(std::vector<float>(products, 1));
   }
-  result.bias = constants(std::move(bias));
-  return result;
+  packed.bias = constants(std::move(bias));
+  return packed;
 }
 
 }  // namespace fuseline::gpu

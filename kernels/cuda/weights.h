@@ -5,14 +5,17 @@
 
 #include "kernels/cuda/runtime.h"
 #include "kernels/gpu/row_ops.h"
+#include "kernels/include/attention.h"
 #include "kernels/include/linear.h"
 
 namespace fuseline::gpu {
 
 struct PackedLinear {
   Matrix weights;
+  int products = 0;
   const float* bias = nullptr;
-  const float* residual_gain = nullptr;
+  const float* gain = nullptr;
+  const float* turns = nullptr;
   Matrix positions;
 };
 
@@ -23,13 +26,15 @@ class DeviceWeights {
 
   // Empty for an absent tensor. After its last row it starts over, for `extra_rows`.
   Matrix table(const Tensor& tensor, int extra_rows = 0);
-  NormConstants norm(const NormWeights& weights);
+  NormConstants norm(const NormWeights& weights);    // Absent for absent weights.
+  const float* attention_bias(const Attention& op);  // Null if it has none.
   // Folds in the norms, if any, that are pending on the op's input and on its residual.
   PackedLinear linear(const Linear& op, const NormWeights* in_norm, const NormWeights* residual_norm);
 
   size_t bytes() const { return bytes_; }
 
  private:
+  void pack_rotary(const Linear& op, const std::vector<int>& order, PackedLinear& packed);
   void narrow(const std::vector<float>& row, uint16_t* to) const;
   const float* constants(std::vector<float> values);
   void* upload(const void* data, size_t bytes);

@@ -36,7 +36,7 @@ struct Launch {
 struct Matrix {
   void* data = nullptr;
   int columns = 0;
-  int stride = 0;  // Elements from row to row; a multiple of kVector.
+  int stride = 0;  // Elements from row to row. Only a norm takes rows that are not aligned to a vector.
 };
 
 // A count that a graph's kernels read when they run, and its bound, which is fixed when they are launched.

@@ -6,7 +6,7 @@
 
 namespace fuseline::gpu {
 
-// `x * scale + shift` has mean 0 and variance 1 over the row.
+// `x * scale + shift` is the row's norm, before its gain and bias.
 struct alignas(8) Standardizer {
   float scale = 1;
   float shift = 0;
@@ -37,7 +37,9 @@ __device__ __forceinline__ Standardizer standardizer_of(const RowMoments& moment
   const float share = __fdividef(1, count);
   const float offset = __fmul_rn(offsets, share);
   const float mean = origin + offset;
-  const float scale = rsqrtf(fmaf(-offset, offset, fmaf(squares, share, moments.epsilon)));
+  const float variance = fmaf(-offset, offset, fmaf(squares, share, moments.epsilon));
+  if (!moments.subtracts_mean) return {rsqrtf(fmaf(mean, mean, variance)), 0};
+  const float scale = rsqrtf(variance);
   return {scale, -mean * scale};
 }
 

@@ -1,4 +1,4 @@
-// What a GEMM leaves beside raw rows, so that their readers can finish a LayerNorm.
+// What a GEMM leaves beside raw rows, so that their readers can finish a norm.
 #pragma once
 
 #include <vector_types.h>
@@ -24,6 +24,7 @@ constexpr unsigned moment_index(unsigned row, unsigned part, unsigned parts) {
 struct RowMoments {
   const float2* parts = nullptr;  // Null if the rows are to be used as they are.
   float epsilon = 0;
+  bool subtracts_mean = true;  // False for an RMS norm.
 };
 
 }  // namespace fuseline::gpu

@@ -1,62 +1,59 @@
-// The kernels that sum a few rows and normalise the result: a warp a row.
+// The kernels that sum a few rows and normalise the result.
 #include "kernels/gpu/row.cuh"
 
 namespace fuseline::gpu {
 namespace {
 
-constexpr int kWarps = 4;
-
-__device__ int warp_row() { return blockIdx.x * kWarps + threadIdx.x / kLanes; }
-
-Grid row_grid(const LiveCount& rows) { return {ceil_div(rows.most, kWarps), kWarps * kLanes}; }
-
-template <typename T, int kSlots>
-__global__ void __launch_bounds__(kWarps* kLanes) norm_kernel(const NormArgs args) {
+template <typename Row>
+__global__ void __launch_bounds__(kLargestTeam) norm_kernel(const __grid_constant__ NormArgs args) {
   let_next_kernel_start();
-  const bool live = warp_row() < *args.rows.live;
+  const bool live = team_row() < (args.rows.live != nullptr ? *args.rows.live : args.rows.most);
   wait_for_previous_kernel();
   if (!live) return;
-  PackedRow<kSlots> in, residual;
-  in.load(args.in, warp_row());
-  residual.load(args.residual, warp_row());
-  Row<T, kSlots> row{args.in.columns};
+  const auto in = Row::load(args.in, team_row());
+  const auto residual = Row::load(args.residual, team_row());
+  Row row(args.in.columns);
   row.add(in);
+  row.normalize(args.inner);
   row.add(residual);
+  row.store(args.sum, team_row());
   row.normalize(args.norm);
-  row.store(args.out, warp_row());
+  row.store(args.out, team_row());
 }
 
-template <typename T, int kSlots>
-__global__ void __launch_bounds__(kWarps* kLanes) embed_kernel(const EmbedArgs args) {
+template <typename Row>
+__global__ void __launch_bounds__(kLargestTeam) embed_kernel(const __grid_constant__ EmbedArgs args) {
   let_next_kernel_start();
-  const bool live = warp_row() < *args.rows.live;
-  const TokenEntry token = args.tokens[min(warp_row(), args.rows.most - 1)];
+  const bool live = team_row() < *args.rows.live;
+  const TokenEntry token = args.tokens[min(team_row(), args.rows.most - 1)];
   wait_for_previous_kernel();
   if (!live) return;
-  PackedRow<kSlots> word, position, type;
-  word.load(args.words, token.id);
-  position.load(args.positions, token.position);
-  type.load(args.types, token.type);
-  Row<T, kSlots> row{args.out.columns};
-  row.add(word);
+  const auto word = Row::load(args.words, token.id);
+  const auto position = Row::load(args.positions, token.position);
+  const auto type = Row::load(args.types, token.type);
+  Row row(args.out.columns);
+  row.add(word, args.scale);
   row.add(type);
   row.add(position);
   row.normalize(args.norm);
-  row.store(args.out, warp_row());
+  row.store(args.out, team_row());
 }
 
 }  // namespace
 
 void norm(const Launch& launch, const NormArgs& args) {
-  with_row_type(launch, args.in.columns, [&]<typename T, typename Slots>(T, Slots) {
-    enqueue(launch, row_grid(args.rows), norm_kernel<T, Slots::value>, args);
-  });
+  const Matrix gain = {const_cast<void*>(args.norm.narrow_gain)};
+  with_row_type(launch, args.rows.most, {args.in, args.residual, args.sum, args.out, gain},
+                [&]<typename Row>(const Grid& grid, std::type_identity<Row>) {
+                  enqueue(launch, grid, norm_kernel<Row>, args);
+                });
 }
 
 void embed(const Launch& launch, const EmbedArgs& args) {
-  with_row_type(launch, args.out.columns, [&]<typename T, typename Slots>(T, Slots) {
-    enqueue(launch, row_grid(args.rows), embed_kernel<T, Slots::value>, args);
-  });
+  with_row_type(launch, args.rows.most, {args.out},
+                [&]<typename Row>(const Grid& grid, std::type_identity<Row>) {
+                  enqueue(launch, grid, embed_kernel<Row>, args);
+                });
 }
 
 }  // namespace fuseline::gpu

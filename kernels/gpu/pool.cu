@@ -17,17 +17,40 @@ __device__ float combine(float a, float b) {
   return !kMax ? a + b : (a > b || a != a) ? a : b;
 }
 
-// Threads stand in teams, each as wide as a row, that take the rows in rotation.
+// Threads stand in teams, each as wide as the block's columns, that take the rows in rotation.
 struct Teams {
+  int first_column;
   int width;
   int count = kThreads / width;
   int mine = threadIdx.x / width;
-  int column = threadIdx.x % width * kVector;
+  int column = first_column + threadIdx.x % width * kVector;
+};
+
+// The rows that a sequence's result is made of.
+struct Span {
+  int first, count;
+  int first_weight = 1;  // Each row counts `weight_step` times more than the last.
+  int weight_step = 0;
+
+  __device__ Span(const PoolArgs& args, const SequenceEntry& entry, int sequence)
+      : first(sequence), count(1) {
+    if (args.row_a_sequence) return;
+    const int skipped = args.pooling == Pooling::kLast ? entry.length - 1
+                        : args.skips_prompt            ? entry.prompt_rows
+                                                       : 0;
+    first = entry.first_row + skipped;
+    if (args.pooling != Pooling::kFirst) count = entry.length - skipped;
+    if (args.pooling == Pooling::kWeightedMean) first_weight += skipped, weight_step = 1;
+  }
+
+  __device__ float weight(int index) const { return first_weight + index * weight_step; }
+  __device__ float total_weight() const { return 0.5F * count * (weight(0) + weight(count - 1)); }
 };
 
 // Leaves each team's result in `partials`, as [team, width * kVector].
 template <typename T, bool kMax>
-__device__ void reduce_rows(const PoolArgs& args, const Teams& teams, int first, int count, float* partials) {
+__device__ void reduce_rows(const PoolArgs& args, const Teams& teams, const Span& span, float* partials) {
+  const int first = span.first, count = span.count;
   __shared__ Standardizer rows[kThreads];
   float total[kVector];
 #pragma unroll
@@ -36,8 +59,11 @@ __device__ void reduce_rows(const PoolArgs& args, const Teams& teams, int first,
   for (int done = 0; done < count; done += kThreads) {
     const int chunk = min(count - done, kThreads);
     __syncthreads();
-    if (threadIdx.x < chunk)
-      rows[threadIdx.x] = standardizer_of(args.moments, first + done + threadIdx.x, args.in.columns);
+    if (threadIdx.x < chunk) {
+      const auto [scale, shift] = standardizer_of(args.moments, first + done + threadIdx.x, args.in.columns);
+      const float weight = span.weight(done + threadIdx.x);
+      rows[threadIdx.x] = {scale * weight, shift * weight};
+    }
     __syncthreads();
     for (int r = teams.mine; teams.mine < teams.count && r < chunk; r += kRowsInFlight * teams.count) {
       uint4 packed[kRowsInFlight];
@@ -73,10 +99,12 @@ __device__ float block_sum(float value) {
 }
 
 template <typename T, bool kMax>
-__global__ void __launch_bounds__(kThreads) pool_kernel(const __grid_constant__ PoolArgs args) {
+__global__ void __launch_bounds__(kThreads)
+    pool_kernel(const __grid_constant__ PoolArgs args, const int block_columns) {
   __shared__ __align__(16) float partials[kThreads * kVector];
-  const int columns = args.in.columns;
-  const Teams teams = {ceil_div(columns, kVector)};
+  const int first_column = blockIdx.y * block_columns;
+  const int columns = min(args.in.columns - first_column, block_columns);
+  const Teams teams = {first_column, ceil_div(columns, kVector)};
 
   let_next_kernel_start();
   const int sequences = *args.sequences.live;
@@ -84,26 +112,24 @@ __global__ void __launch_bounds__(kThreads) pool_kernel(const __grid_constant__ 
   // A row with a pending norm is no wider than the block.
   const bool pending = args.moments.parts != nullptr && threadIdx.x < columns;
   const float gain = pending ? args.norm.gain[threadIdx.x] : 1;
-  const float bias = pending ? args.norm.bias[threadIdx.x] : 0;
+  const float bias = pending && args.norm.bias != nullptr ? args.norm.bias[threadIdx.x] : 0;
   wait_for_previous_kernel();
 
   for (int sequence = blockIdx.x; sequence < sequences; sequence += gridDim.x) {
     if (sequence != blockIdx.x) entry = args.entries[sequence];
-    int first = args.row_a_sequence ? sequence : entry.first_row;
-    int count = args.row_a_sequence ? 1 : entry.length;
-    if (args.pooling == Pooling::kLast) first += count - 1;
-    if (args.pooling == Pooling::kLast || args.pooling == Pooling::kFirst) count = 1;
-    reduce_rows<T, kMax>(args, teams, first, count, partials);
+    const Span span(args, entry, sequence);
+    reduce_rows<T, kMax>(args, teams, span, partials);
 
     float squares = 0;
     for (int column = threadIdx.x; column < columns; column += kThreads) {
       float value = partials[column];
-      for (int team = 1; team < min(teams.count, count); ++team) {
+      for (int team = 1; team < min(teams.count, span.count); ++team) {
         value = combine<kMax>(value, partials[team * teams.width * kVector + column]);
       }
-      value = fmaf(value, gain, bias * count);  // A sum commutes with them.
-      if (args.pooling == Pooling::kMean) value /= count;
-      if (args.pooling == Pooling::kSumOverRootLength) value /= sqrtf(count);
+      value = fmaf(value, gain, bias * span.total_weight());  // A sum commutes with them.
+      if (args.pooling == Pooling::kMean || args.pooling == Pooling::kWeightedMean)
+        value /= span.total_weight();
+      if (args.pooling == Pooling::kSumOverRootLength) value /= sqrtf(span.count);
       partials[column] = value;
       squares = fmaf(value, value, squares);
     }
@@ -111,42 +137,55 @@ __global__ void __launch_bounds__(kThreads) pool_kernel(const __grid_constant__ 
         args.normalize && entry.normalize != 0 ? 1 / fmaxf(sqrtf(block_sum(squares)), 1e-12F) : 1;
     for (int column = threadIdx.x; column < columns; column += kThreads) {
       const float value = partials[column] * scale;
-      static_cast<T*>(args.out.data)[int64_t{sequence} * args.out.stride + column] = T(value);
-      if (args.floats != nullptr) args.floats[int64_t{sequence} * columns + column] = value;
+      const int to = args.first_column + first_column + column;
+      static_cast<T*>(args.out.data)[int64_t{sequence} * args.out.stride + to] = T(value);
+      if (args.floats != nullptr) args.floats[int64_t{sequence} * args.out.columns + to] = value;
     }
   }
 }
 
+constexpr int kWideningWarps = 8;
+
+// A warp a row.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) widen_kernel(const WidenArgs args) {
+__global__ void __launch_bounds__(kWideningWarps* kLanes)
+    widen_kernel(const __grid_constant__ WidenArgs args) {
   let_next_kernel_start();
   const int rows = *args.rows.live;
   wait_for_previous_kernel();
-  for (int row = blockIdx.x; row < rows; row += gridDim.x) {
-    const T* in = static_cast<const T*>(args.in.data) + int64_t{row} * args.in.stride;
-    for (int column = threadIdx.x; column < args.in.columns; column += kThreads) {
-      args.out[int64_t{row} * args.in.columns + column] = static_cast<float>(load_fresh(in + column));
+  for (int row = blockIdx.x * kWideningWarps + threadIdx.x / kLanes; row < rows;
+       row += gridDim.x * kWideningWarps) {
+    const T* __restrict__ in = static_cast<const T*>(args.in.data) + int64_t{row} * args.in.stride;
+    float* __restrict__ out = args.out + int64_t{row} * args.in.columns;
+    const auto [scale, shift] = standardizer_of(args.moments, row, args.in.columns);
+#pragma unroll 8
+    for (int column = threadIdx.x % kLanes; column < args.in.columns; column += kLanes) {
+      float value = static_cast<float>(load_fresh(in + column));
+      if (args.norm.gain != nullptr) value = fmaf(value, scale, shift) * __ldg(args.norm.gain + column);
+      if (args.norm.bias != nullptr) value += __ldg(args.norm.bias + column);
+      out[column] = value;
     }
   }
-}
-
-Grid looping_grid(const Launch& launch, const LiveCount& count) {
-  return {std::min(count.most, launch.multiprocessors), kThreads};
 }
 
 }  // namespace
 
 void pool(const Launch& launch, const PoolArgs& args) {
-  static_assert(kMomentColumns * kMostMomentParts <= kThreads && kWidestRow <= kThreads * kVector);
+  static_assert(kMomentColumns * kMostMomentParts <= kThreads && kWidestPooledRow <= kThreads * kVector);
+  const int block_columns = args.normalize ? kWidestPooledRow : 2048;
+  const Grid grid = {.blocks = std::min(args.sequences.most, launch.multiprocessors),
+                     .threads = kThreads,
+                     .rows_of_blocks = ceil_div(args.in.columns, block_columns)};
   with_type(launch, [&]<typename T>(T) {
-    enqueue(launch, looping_grid(launch, args.sequences),
-            args.pooling == Pooling::kMax ? pool_kernel<T, true> : pool_kernel<T, false>, args);
+    enqueue(launch, grid, args.pooling == Pooling::kMax ? pool_kernel<T, true> : pool_kernel<T, false>, args,
+            block_columns);
   });
 }
 
 void widen(const Launch& launch, const WidenArgs& args) {
-  with_type(launch,
-            [&]<typename T>(T) { enqueue(launch, looping_grid(launch, args.rows), widen_kernel<T>, args); });
+  const Grid grid = {std::min(ceil_div(args.rows.most, kWideningWarps), 8 * launch.multiprocessors),
+                     kWideningWarps * kLanes};
+  with_type(launch, [&]<typename T>(T) { enqueue(launch, grid, widen_kernel<T>, args); });
 }
 
 }  // namespace fuseline::gpu

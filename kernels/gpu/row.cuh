@@ -1,5 +1,5 @@
-// A row spread over a warp's registers: slot s of lane l holds the vector at column (s * kLanes + l) *
-// kVector.
+// A row spread over the registers of a team: the whole warps along a block's x axis. Its y axis holds more
+// rows.
 #pragma once
 
 #include "kernels/gpu/row_ops.h"
@@ -7,85 +7,163 @@
 
 namespace fuseline::gpu {
 
-constexpr int kSlotColumns = kLanes * kVector;
+constexpr int kMostSlots = 4;  // A thread holds a vector's worth of elements in each.
+constexpr int kLargestTeam = kWidestRow / (kMostSlots * kVector);
 
-__device__ __forceinline__ int slot_column(int slot) {
-  return slot * kSlotColumns + threadIdx.x % kLanes * kVector;
+// All threads of the block call it. A team of several warps is alone in its block.
+__device__ __forceinline__ float team_sum(float value) {
+  __shared__ float sums[kLargestTeam / kLanes];
+  value = lane_sum(value);
+  if (blockDim.x == kLanes) return value;
+  __syncthreads();
+  if (threadIdx.x % kLanes == 0) sums[threadIdx.x / kLanes] = value;
+  __syncthreads();
+  return lane_sum(threadIdx.x % kLanes < blockDim.x / kLanes ? sums[threadIdx.x % kLanes] : 0.0F);
 }
 
-// As stored. Loading is apart from use, so that several rows can be on their way at once.
-template <int kSlots>
-struct PackedRow {
-  uint4 slots[kSlots] = {};
+// In fp32; elements past `columns` are 0. With `kWhole` every row is whole, aligned vectors, and a slot is
+// one of them. Otherwise neighbouring threads take neighbouring elements, one at a time.
+template <typename T, int kSlots, bool kWhole>
+class Row {
+ public:
+  // As stored. Loading is apart from use, so that several rows can be on their way at once.
+  struct Packed {
+    uint4 slots[kSlots] = {};
+  };
 
-  __device__ void load(const Matrix& matrix, int row) {
+  __device__ explicit Row(int columns) : columns_(columns) {}
+
+  // Zeros for an absent matrix.
+  __device__ static Packed load(const Matrix& matrix, int row) {
+    Packed packed;
+    const T* from = static_cast<const T*>(matrix.data) + int64_t{row} * matrix.stride;
 #pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-      if (slot_column(s) < matrix.columns) slots[s] = load_fresh(vector_at(matrix, row, slot_column(s)));
-    }
+    for (int s = 0; s < kSlots; ++s) packed.slots[s] = load_slot(from, s, matrix.columns);
+    return packed;
   }
-};
 
-// In fp32. Elements past `columns` stay 0.
-template <typename T, int kSlots>
-struct Row {
-  int columns;
-  float v[kSlots][kVector] = {};
-
-  __device__ void add(const PackedRow<kSlots>& packed) {
+  __device__ void add(const Packed& packed, float scale = 1) {
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
       float values[kVector];
       unpack<T>(packed.slots[s], values);
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) v[s][i] += slot_column(s) + i < columns ? values[i] : 0.0F;
+      for (int i = 0; i < kVector; ++i) v_[s][i] = fmaf(values[i], scale, v_[s][i]);
     }
   }
 
+  // Does nothing for an absent norm.
   __device__ void normalize(const NormConstants& norm) {
-    float sum = 0;
-#pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-#pragma unroll
-      for (int i = 0; i < kVector; ++i) sum += v[s][i];
+    if (norm.gain == nullptr && norm.narrow_gain == nullptr) return;
+    const float share = __fdividef(1, columns_);
+    if (norm.subtracts_mean) {
+      float sum = 0;
+      for_each([&](float& value, bool) { sum += value; });
+      const float mean = team_sum(sum) * share;
+      for_each([&](float& value, bool live) { value -= live ? mean : 0.0F; });
     }
-    const float mean = lane_sum(sum) / columns;
     float squares = 0;
+    for_each([&](float& value, bool) { squares = fmaf(value, value, squares); });
+    const float scale = rsqrtf(fmaf(team_sum(squares), share, norm.epsilon));
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
+      float constants[kVector];
+      if (norm.gain != nullptr) {
+        load_floats(norm.gain, s, constants);
+      } else {
+        unpack<T>(load_slot(static_cast<const T*>(norm.narrow_gain), s, columns_), constants);
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) {
-        v[s][i] = slot_column(s) + i < columns ? v[s][i] - mean : 0.0F;
-        squares = fmaf(v[s][i], v[s][i], squares);
+        for (float& gain : constants) gain += norm.gain_offset;
+      }
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) v_[s][i] *= scale * constants[i];
+      if (norm.bias == nullptr) continue;
+      load_floats(norm.bias, s, constants);
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) v_[s][i] += constants[i];
+    }
+  }
+
+  // Does nothing for an absent matrix.
+  __device__ void store(const Matrix& matrix, int row) const {
+    T* to = static_cast<T*>(matrix.data) + int64_t{row} * matrix.stride;
+#pragma unroll
+    for (int s = 0; s < kSlots; ++s) {
+      if constexpr (kWhole) {
+        if (column(s, 0) < matrix.columns) *reinterpret_cast<uint4*>(to + column(s, 0)) = pack<T>(v_[s]);
+      } else {
+#pragma unroll
+        for (int i = 0; i < kVector; ++i) {
+          if (column(s, i) < matrix.columns) to[column(s, i)] = T(v_[s][i]);
+        }
       }
     }
-    const float scale = rsqrtf(lane_sum(squares) / columns + norm.epsilon);
+  }
+
+ private:
+  __device__ static int column(int slot, int i) {
+    return kWhole ? (slot * blockDim.x + threadIdx.x) * kVector + i
+                  : (slot * kVector + i) * blockDim.x + threadIdx.x;
+  }
+
+  template <typename Body>
+  __device__ void for_each(Body body) {
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
-      if (slot_column(s) >= columns) continue;
-      float gain[kVector], bias[kVector];
-      load_constants(norm.gain + slot_column(s), gain);
-      load_constants(norm.bias + slot_column(s), bias);
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) v[s][i] = fmaf(v[s][i] * scale, gain[i], bias[i]);
+      for (int i = 0; i < kVector; ++i) body(v_[s][i], column(s, kWhole ? 0 : i) < columns_);
     }
   }
 
-  __device__ void store(const Matrix& matrix, int row) const {
-#pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-      if (slot_column(s) < columns) *vector_at(matrix, row, slot_column(s)) = pack<T>(v[s]);
+  __device__ static uint4 load_slot(const T* from, int slot, int columns) {
+    if constexpr (kWhole) {
+      return column(slot, 0) < columns ? load_fresh(reinterpret_cast<const uint4*>(from + column(slot, 0)))
+                                       : uint4{};
+    } else {
+      const auto bits = [&](int i) -> uint32_t {
+        return column(slot, i) < columns
+                   ? load_fresh(reinterpret_cast<const uint16_t*>(from + column(slot, i)))
+                   : 0;
+      };
+      return {bits(0) | bits(1) << 16, bits(2) | bits(3) << 16, bits(4) | bits(5) << 16,
+              bits(6) | bits(7) << 16};
     }
   }
+
+  __device__ void load_floats(const float* from, int slot, float (&values)[kVector]) const {
+#pragma unroll
+    for (int i = 0; i < kVector; ++i)
+      values[i] = !kWhole && column(slot, i) < columns_ ? __ldg(from + column(slot, i)) : 0.0F;
+    if (kWhole && column(slot, 0) < columns_) load_constants(from + column(slot, 0), values);
+  }
+
+  int columns_;
+  float v_[kSlots][kVector] = {};
 };
 
-// Calls `body` with a value of the element type, and the slots that `columns` need as an integral constant.
+__device__ __forceinline__ int team_row() { return blockIdx.x * blockDim.y + threadIdx.y; }
+
+// Calls `body` with the grid for these rows, and a type_identity of the `Row` that suits the matrices. The
+// first is not absent.
 template <typename Body>
-void with_row_type(const Launch& launch, int columns, Body body) {
-  with_type(launch, [&](auto type) {
-    if (columns <= 2 * kSlotColumns) return body(type, std::integral_constant<int, 2>{});
-    if (columns <= 4 * kSlotColumns) return body(type, std::integral_constant<int, 4>{});
-    body(type, std::integral_constant<int, kWidestRow / kSlotColumns>{});
+void with_row_type(const Launch& launch, int rows, std::initializer_list<Matrix> matrices, Body body) {
+  bool whole = true;
+  for (const Matrix& matrix : matrices) {
+    whole &= (reinterpret_cast<uintptr_t>(matrix.data) / sizeof(uint16_t) | matrix.columns | matrix.stride) %
+                 kVector ==
+             0;
+  }
+  const int vectors = ceil_div(matrices.begin()->columns, kVector);
+  const int team = kLanes * ceil_div(vectors, kLanes * kMostSlots);
+  const int slots = ceil_div(vectors, team);
+  const int teams = team == kLanes ? 4 : 1;
+  const Grid grid = {.blocks = ceil_div(rows, teams), .threads = team, .rows_of_threads = teams};
+  with_type(launch, [&]<typename T>(T) {
+    if (!whole && slots == 1) return body(grid, std::type_identity<Row<T, 1, false>>{});
+    if (!whole) return body(grid, std::type_identity<Row<T, kMostSlots, false>>{});
+    if (slots <= 2) return body(grid, std::type_identity<Row<T, 2, true>>{});
+    if (slots == 3) return body(grid, std::type_identity<Row<T, 3, true>>{});
+    body(grid, std::type_identity<Row<T, kMostSlots, true>>{});
   });
 }
 

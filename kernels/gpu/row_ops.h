@@ -7,41 +7,51 @@
 
 namespace fuseline::gpu {
 
-constexpr int kWidestRow = 4096;
+constexpr int kWidestRow = 16384;
+constexpr int kWidestPooledRow = 8192;  // For a result that is normalised.
 
-// fp32, padded to a multiple of kVector.
+// Absent without a gain.
 struct NormConstants {
   const float* gain = nullptr;
-  const float* bias = nullptr;
+  const float* bias = nullptr;  // Optional.
   float epsilon = 0;
+  bool subtracts_mean = true;
+
+  // In place of `gain`: one in the rows' own type, and a number to add to it.
+  const void* narrow_gain = nullptr;
+  float gain_offset = 0;
 };
 
 struct NormArgs {
   Matrix in;
-  Matrix residual;  // Optional.
-  Matrix out;       // May be `in`.
+  Matrix residual;      // Optional.
+  Matrix sum;           // Optional; may be `residual`.
+  Matrix out;           // May be `in`.
+  NormConstants inner;  // Optional.
   NormConstants norm;
-  LiveCount rows;
+  LiveCount rows;  // With no live count, all run.
 };
 void norm(const Launch& launch, const NormArgs& args);
 
 struct TokenEntry {
-  int32_t id, position, type;
+  int32_t id, position, type;  // Rows of the tables.
+  int32_t place;               // In its sequence.
 };
 
 struct EmbedArgs {
   const TokenEntry* tokens = nullptr;
   Matrix words;
-  Matrix positions;
-  Matrix types;  // Optional.
+  Matrix positions;  // Optional.
+  Matrix types;      // Optional.
   Matrix out;
-  NormConstants norm;
+  float scale = 1;
+  NormConstants norm;  // Optional.
   LiveCount rows;
 };
 void embed(const Launch& launch, const EmbedArgs& args);
 
 struct SequenceEntry {
-  int32_t first_row, length, normalize;
+  int32_t first_row, length, normalize, prompt_rows;
 };
 
 struct PoolArgs {
@@ -52,8 +62,10 @@ struct PoolArgs {
   bool row_a_sequence = false;
   Pooling pooling = Pooling::kMean;
   bool normalize = false;
+  bool skips_prompt = false;
   Matrix out;
-  float* floats = nullptr;  // Optional: the result again, dense and unrounded.
+  int first_column = 0;     // Of this result in `out`.
+  float* floats = nullptr;  // Optional: `out` again, dense and unrounded.
   LiveCount sequences;
 };
 void pool(const Launch& launch, const PoolArgs& args);
@@ -61,6 +73,8 @@ void pool(const Launch& launch, const PoolArgs& args);
 // Copies a matrix of any width to dense fp32.
 struct WidenArgs {
   Matrix in;
+  RowMoments moments;  // Optional: `norm` is pending on `in`.
+  NormConstants norm;
   float* out = nullptr;
   LiveCount rows;
 };

@@ -91,6 +91,8 @@ struct Grid {
   int threads = 0;
   int shared_bytes = 0;
   int cluster = 1;
+  int rows_of_threads = 1;
+  int rows_of_blocks = 1;
 };
 
 template <typename... Args>
@@ -105,8 +107,8 @@ void enqueue(const Launch& launch, const Grid& grid, void (*kernel)(Args...), co
                                        {.id = cudaLaunchAttributeClusterDimension}};
   attributes[0].val.programmaticStreamSerializationAllowed = launch.chained ? 1 : 0;
   attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
-  const cudaLaunchConfig_t config = {.gridDim = dim3(grid.blocks),
-                                     .blockDim = dim3(grid.threads),
+  const cudaLaunchConfig_t config = {.gridDim = dim3(grid.blocks, grid.rows_of_blocks),
+                                     .blockDim = dim3(grid.threads, grid.rows_of_threads),
                                      .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
                                      .stream = launch.stream,
                                      .attrs = attributes,

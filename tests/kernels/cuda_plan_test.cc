@@ -31,6 +31,7 @@ TEST_F(FormsTest, APostNormIsLeftToItsReaders) {
   const Value y = normed();
   linear(linear(y, 64, {.activation = Activation::kGelu}), 128, {.residual = y});
   draft_.pass.pool({y});
+  draft_.pass.output(y);
   EXPECT_TRUE(is_pending(y));
   EXPECT_TRUE(form(y).has_moments);
 }
@@ -48,7 +49,7 @@ TEST_F(FormsTest, APreNormSharesItsInputsMemory) {
 TEST_F(FormsTest, AnyOtherReaderGetsANormKernel) {
   const std::array values = {normed(), normed(), normed(),   normed(),
                              normed(), normed(), normed(72), normed(1152)};
-  draft_.pass.output(values[0]);
+  draft_.pass.output(values[0].slice(0, 64));
   draft_.pass.attention({.q = values[1], .k = x_, .v = x_, .heads = 2});
   draft_.pass.pool({values[2], Pooling::kMax});
   linear(values[3].slice(0, 64), 64);
@@ -66,6 +67,16 @@ TEST(PackedRowTest, GivesEachThreadEightNeighbouringOutputs) {
   }
 }
 
+TEST(PairedProductTest, PutsAPairInOneThreadAGroupApart) {
+  std::set<int> products;
+  for (int pair = 0; pair < 96; ++pair) {
+    EXPECT_EQ(sm90::paired_product(pair, 1), sm90::paired_product(pair, 0) + 32);
+    products.insert({sm90::paired_product(pair, 0), sm90::paired_product(pair, 1)});
+  }
+  EXPECT_EQ(products.size(), 192U);
+  EXPECT_EQ(*products.rbegin(), 191);
+}
+
 TEST(TokenBucketTest, HoldsItsBatchWithLittleToSpare) {
   constexpr int kCapacity = 16896;
   std::set<int> buckets;
@@ -80,7 +91,8 @@ TEST(TokenBucketTest, HoldsItsBatchWithLittleToSpare) {
 
 TEST(BatchLayoutTest, ListsEveryQueryOnceWithTheShortestSequencesFirst) {
   const BatchRules rules(Pass(), {.tokens = 512, .sequences = 8});
-  const std::vector<Tiling> tilings = {{128, Rows::kTokens}, {128, Rows::kSequences}};
+  const std::vector<Tiling> tilings = {
+      {128, Rows::kTokens}, {128, Rows::kSequences}, {64, Rows::kTokens, {.before = 10, .after = 0}}};
   const BatchLayout layout(rules, tilings, 512);
   const std::vector<Sequence> sequences = {{.length = 130}, {.length = 5}};
   const Batch batch = {.sequences = sequences};
@@ -99,6 +111,7 @@ TEST(BatchLayoutTest, ListsEveryQueryOnceWithTheShortestSequencesFirst) {
   EXPECT_EQ(*layout.rows(block.data(), Rows::kTokens).live, 135);
   EXPECT_EQ(tiles(0), (Tiles{{130, 5, 130, 5}, {0, 128, 0, 130}, {128, 2, 0, 130}}));
   EXPECT_EQ(tiles(1), (Tiles{{1, 1, 130, 5}, {0, 1, 0, 130}}));
+  EXPECT_EQ(tiles(2), (Tiles{{130, 5, 130, 5}, {128, 2, 118, 12}, {0, 64, 0, 64}, {64, 64, 54, 74}}));
 }
 
 TEST(BatchLayoutTest, StagesEachImagesOwnPixelsAndSharesTablesBetweenEqualSizes) {

@@ -18,11 +18,10 @@ __device__ __forceinline__ void activate(Activation kind, ForEach for_each) {
   if (kind == Activation::kTanh) return for_each([](float x) { return fast_tanh(x); });
 
   // x/2 (1 + tanh(x p(x^2))). With p of second degree this is within 2.6e-5 of the erf form, at a third of
-  // its cost.
-  const bool erf = kind == Activation::kGelu;
-  const float c0 = erf ? 0.79750788F : 0.79788456F;
-  const float c1 = erf ? 0.037005646F : 0.035677408F;
-  const float c2 = erf ? -0.00035151679F : 0;
+  // its cost. The sigmoids need only a constant.
+  float c0 = kind == Activation::kSilu ? 0.5F : 0.851F, c1 = 0, c2 = 0;
+  if (kind == Activation::kGeluTanh) c0 = 0.79788456F, c1 = 0.035677408F;
+  if (kind == Activation::kGelu) c0 = 0.79750788F, c1 = 0.037005646F, c2 = -0.00035151679F;
   for_each([=](float x) {
     const float square = fminf(x * x, 50.0F);  // The fit turns back further out, where tanh is already 1.
     const float half = 0.5F * x;

@@ -1,62 +1,34 @@
-// Persistent blocks, two a multiprocessor. One thread loads queries, keys and values ahead through TMA,
-// across the ends of tiles; with four warpgroups resident, one's softmax runs under another's products.
+// Persistent blocks. One thread loads queries, keys and values ahead through TMA, across the ends of tiles.
+// With two or four warpgroups on a multiprocessor, one's softmax runs under another's products.
 #include <algorithm>
 #include <numbers>
 
-#include "kernels/cuda/sm90/attention.h"
-#include "kernels/cuda/sm90/ptx.cuh"
+#include "kernels/cuda/sm90/attention_layout.cuh"
 #include "kernels/cuda/sm90/softmax.cuh"
-#include "kernels/cuda/sm90/tensor_map.h"
 #include "kernels/cuda/sm90/wgmma.cuh"
 
 namespace fuseline::gpu::sm90 {
 namespace {
 
-constexpr int kConsumerWarps = 8;
-constexpr int kThreads = (kConsumerWarps + 1) * kLanes;
-constexpr int kBlockBytes = kKeysABlock * kTileRowBytes;
-constexpr int kStageBytes = 2 * kBlockBytes;  // Keys and values, or a tile's queries.
-constexpr int kQueryStages = 2;
-constexpr int kKeyStages = 4;
-constexpr int kKeysOffset = kQueryStages * kStageBytes;
-constexpr int kBarriersOffset = kKeysOffset + kKeyStages * kStageBytes;
-constexpr int kItemsOffset = kBarriersOffset + (kQueryStages + kKeyStages) * Ring::kBytesAStage;
-
-// Travels with its queries.
-struct Item {
-  AttentionTile tile;
-  int first_head;
-};
-constexpr int kSharedBytes = kItemsOffset + kQueryStages * sizeof(Item);
-
 struct Maps {
   CUtensorMap q, k, v;
 };
 
-// This block's work: each item is a tile and 64 columns of its queries.
-template <int kHeadSize>
-struct ItemWalk {
-  static constexpr int kHeadsAnItem = kTileColumns / kHeadSize;
-  const AttentionArgs& args;
-  unsigned across = ceil_div(args.heads, kHeadsAnItem);
-  int tiles = *args.tile_count.live;
+template <typename Shape, int kRows>
+__device__ __forceinline__ void load_head(uint32_t to, const CUtensorMap& map, int head, int row, int count,
+                                          Barrier full) {
+  const int group = Shape::kTwoHeads ? 0 : head;
+  const int column = Shape::kTwoHeads ? head * Shape::kHeadSize : 0;
+#pragma unroll
+  for (int panel = 0; panel < Shape::kPanels; ++panel)
+    load_ragged_tile<kRows>(to + panel * kRows * kTileRowBytes, map, group, column + panel * kTileColumns,
+                            row, count, full);
+}
 
-  __device__ int count() const { return ceil_div(tiles * across - blockIdx.x, gridDim.x); }
-  __device__ int key_head(int head) const {
-    return args.heads == args.key_heads ? head : head / (args.heads / args.key_heads);
-  }
-  __device__ Item item(int index) const {
-    const unsigned place = blockIdx.x + index * gridDim.x;
-    return {args.tiles[place / across], static_cast<int>(place % across) * kHeadsAnItem};
-  }
-  __device__ bool is_ragged() const { return args.tiles[tiles - 1].keys > 2 * args.tiles[0].keys; }
-};
-
-template <int kHeadSize>
-__device__ __forceinline__ void feed(const Maps& maps, const ItemWalk<kHeadSize>& walk, uint8_t* memory,
+template <typename Shape>
+__device__ __forceinline__ void feed(const Maps& maps, const ItemWalk<Shape>& walk, uint8_t* memory,
                                      Ring queries, Ring keys, bool backwards) {
   const uint32_t shared = shared_address(memory);
-  constexpr int kQueries = queries_a_tile(kHeadSize);
   const int count = walk.count();
   // Short sequences wait for memory and long ones for arithmetic, so a multiprocessor's two blocks start at
   // opposite ends of a ragged list.
@@ -69,20 +41,20 @@ __device__ __forceinline__ void feed(const Maps& maps, const ItemWalk<kHeadSize>
   for (int index = 0; index < count; ++index, queries.advance()) {
     const auto [tile, head] = next;
     next = item_at(index + 1);
-    const int key_column = walk.key_head(head) * kHeadSize;
+    const int key_head = walk.key_head(head);
 
     queries.wait_until_empty();
-    reinterpret_cast<Item*>(memory + kItemsOffset)[queries.stage] = {tile, head};
-    queries.full().arrive_expecting(kQueries * kTileRowBytes);
-    load_ragged_tile<kQueries>(shared + queries.stage * kStageBytes, maps.q, head * kHeadSize,
-                               tile.first_query, tile.queries, queries.full());
+    reinterpret_cast<Item*>(memory + Shape::kItemsAt)[queries.stage] = {tile, head};
+    queries.full().arrive_expecting(Shape::kQueryBytes);
+    load_head<Shape, Shape::kQueries>(shared + queries.stage * Shape::kQueryBytes, maps.q, head,
+                                      tile.first_query, tile.queries, queries.full());
     for (int key = 0; key < tile.keys; key += kKeysABlock, keys.advance()) {
-      const uint32_t to = shared + kKeysOffset + keys.stage * kStageBytes;
+      const uint32_t to = shared + Shape::kKeysAt + keys.stage * 2 * Shape::kKeyBytes;
       const int rows = min(tile.keys - key, kKeysABlock);
       keys.wait_until_empty();
-      keys.full().arrive_expecting(kStageBytes);
-      load_ragged_tile<kKeysABlock>(to, maps.k, key_column, tile.first_key + key, rows, keys.full());
-      load_ragged_tile<kKeysABlock>(to + kBlockBytes, maps.v, key_column, tile.first_key + key, rows,
+      keys.full().arrive_expecting(2 * Shape::kKeyBytes);
+      load_head<Shape, kKeysABlock>(to, maps.k, key_head, tile.first_key + key, rows, keys.full());
+      load_head<Shape, kKeysABlock>(to + Shape::kKeyBytes, maps.v, key_head, tile.first_key + key, rows,
                                     keys.full());
     }
   }
@@ -104,34 +76,48 @@ __device__ __forceinline__ uint4 transpose_in_quad(uint32_t (&words)[4]) {
   return {words[0], words[1], words[2], words[3]};
 }
 
-// A warp's 16 rows from `first_row`, of which `count` are live.
-template <typename T, int kOut>
-__device__ __forceinline__ void store_rows(const float (&out)[kOut], const float (&totals)[2],
-                                           const Matrix& to, int first_row, int count, int first_column) {
+// A warp's 16 rows of one head from `first_row`, of which `count` are live.
+template <typename T, int kPanels, int kOut>
+__device__ __forceinline__ void store_rows(const float (&out)[kPanels][kOut], const float (&totals)[2],
+                                           const Matrix& to, int first_row, int count, int head,
+                                           int head_size) {
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
     const float scale = __fdividef(1, lane_sum<4>(totals[h]));
     const int row = threadIdx.x % kLanes / 4 + 8 * h;
 #pragma unroll
-    for (int group = 0; group < kOut / 16; ++group) {
+    for (int group = 0; group < kPanels * kOut / 16; ++group) {
+      const float* from = out[16 * group / kOut] + 16 * group % kOut + 2 * h;
       uint32_t words[4];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        words[j] =
-            pack<T>(out[16 * group + 4 * j + 2 * h] * scale, out[16 * group + 4 * j + 2 * h + 1] * scale);
-      }
-      store_if(row < count,
-               vector_at(to, first_row + row, first_column + 32 * group + threadIdx.x % 4 * kVector),
+      for (int j = 0; j < 4; ++j) words[j] = pack<T>(from[4 * j] * scale, from[4 * j + 1] * scale);
+      const int column = 32 * group + threadIdx.x % 4 * kVector;
+      store_if(row < count && column < head_size, vector_at(to, first_row + row, head * head_size + column),
                transpose_in_quad(words));
     }
   }
 }
 
-template <typename T, int kHeadSize>
-__device__ __forceinline__ void attend(const ItemWalk<kHeadSize>& walk, const uint8_t* memory, Ring queries,
-                                       Ring keys, int warp) {
+// `distance` is that of the block's first key from the warpgroup's first query.
+__device__ __forceinline__ void apply_distances(float (&scores)[kKeysABlock / 2], const AttentionArgs& args,
+                                                int head, int distance) {
+  const int own = threadIdx.x % 4 * 2 - (threadIdx.x % kWarpgroup / kLanes * 16 + threadIdx.x % kLanes / 4);
+  if (args.bias != nullptr) {
+    const int centre = args.bias_reach + kBiasPadding;
+    const int furthest = args.bias_reach + kKeysABlock;  // From here on, the whole block has the end's value.
+    add_bias(scores,
+             args.bias + head * (2 * centre + 1) + centre + max(-furthest, min(distance, furthest)) + own);
+  }
+  if (distance - (kKeysABlock - 1) < -args.window.before || distance + (kKeysABlock - 1) > args.window.after)
+    mask_scores(scores, distance + own, args.window);
+}
+
+template <typename T, typename Shape>
+__device__ __forceinline__ void attend(const ItemWalk<Shape>& walk, const uint8_t* memory, Ring queries,
+                                       Ring keys, int warp, int head_size) {
+  constexpr bool kTwoHeads = Shape::kTwoHeads;
+  constexpr int kPanelColumns = Shape::kHeadSize / Shape::kPanels;
   const uint32_t shared = shared_address(memory);
-  constexpr bool kTwoHeads = kHeadSize < kTileColumns;
   const AttentionArgs& args = walk.args;
   const int warpgroup = warp / 4;
   const int group_row = kTwoHeads ? 0 : 64 * warpgroup;
@@ -144,7 +130,7 @@ __device__ __forceinline__ void attend(const ItemWalk<kHeadSize>& walk, const ui
   // Its writes follow loads that the feeding thread starts only after the previous kernel has ended.
   for (int items = walk.count(); items > 0; --items, queries.advance()) {
     queries.wait_until_full();
-    const Item work = reinterpret_cast<const Item*>(memory + kItemsOffset)[queries.stage];
+    const Item work = reinterpret_cast<const Item*>(memory + Shape::kItemsAt)[queries.stage];
     const int head = uniform(work.first_head) + (kTwoHeads ? warpgroup : 0);
     const int key_count = uniform(work.tile.keys);
     const int query_count = uniform(work.tile.queries);
@@ -158,25 +144,37 @@ __device__ __forceinline__ void attend(const ItemWalk<kHeadSize>& walk, const ui
       continue;
     }
 
-    const Operand q = Operand::at(shared + queries.stage * kStageBytes)
-                          .plus(warpgroup * (kTwoHeads ? 2 * kHeadSize : 64 * kTileRowBytes));
+    const Operand q = Operand::at(shared + queries.stage * Shape::kQueryBytes)
+                          .plus(warpgroup * (kTwoHeads ? 2 * Shape::kHeadSize : 64 * kTileRowBytes));
     const int head_bytes =
-        kTwoHeads ? (walk.key_head(head) - walk.key_head(head - warpgroup)) * 2 * kHeadSize : 0;
+        kTwoHeads ? (walk.key_head(head) - walk.key_head(head - warpgroup)) * 2 * Shape::kHeadSize : 0;
+    const int end_distance =
+        key_count +
+        (!Shape::kDistances || args.one_query ? 0 : uniform(work.tile.first_key) - first_query - group_row);
     RunningSoftmax<T> softmax;
-    float out[kHeadSize / 2] = {};
+    float out[Shape::kPanels][kPanelColumns / 2] = {};
     for (int left = key_count; left > 0; left -= kKeysABlock, keys.advance()) {
-      const Operand k = Operand::at(shared + kKeysOffset + keys.stage * kStageBytes + head_bytes);
-      float scores[kKeysABlock / 2];
+      const Operand k = Operand::at(shared + Shape::kKeysAt + keys.stage * 2 * Shape::kKeyBytes + head_bytes);
+      const int distance = end_distance - left;
       keys.wait_until_full();
+      if (Shape::kDistances &&
+          (distance + kKeysABlock <= -args.window.before || distance - 64 >= args.window.after)) {
+        release(keys.empty());
+        continue;
+      }
+      float scores[kKeysABlock / 2];
       begin_products();
 #pragma unroll
-      for (int bytes = 0; bytes < 2 * kHeadSize; bytes += 32) {
-        multiply<T>(scores, q.plus(bytes), k.plus(bytes), bytes > 0);
+      for (int column = 0; column < Shape::kHeadSize; column += 16) {
+        const int panel = column / kTileColumns, bytes = column % kTileColumns * 2;
+        multiply<T>(scores, q.plus(panel * Shape::kQueryPanelBytes + bytes),
+                    k.plus(panel * Shape::kKeyPanelBytes + bytes), column > 0);
       }
       commit_products();
       wait_for_products<0>();
       pin(scores);
 
+      if constexpr (Shape::kDistances) apply_distances(scores, args, head, distance);
       uint32_t weights[kKeySteps][4];
       if (left >= kKeysABlock) {
         softmax.template update<false>(scores, left, scale, weights, out);
@@ -187,8 +185,11 @@ __device__ __forceinline__ void attend(const ItemWalk<kHeadSize>& walk, const ui
       pin(out);
       begin_products();
 #pragma unroll
-      for (int step = 0; step < kKeySteps; ++step) {
-        multiply<T>(out, weights[step], k.plus(kBlockBytes + step * kKeysAStep * kTileRowBytes));
+      for (int i = 0; i < kKeySteps * Shape::kPanels; ++i) {
+        const int step = i / Shape::kPanels, panel = i % Shape::kPanels;
+        multiply<T>(
+            out[panel], weights[step],
+            k.plus(Shape::kKeyBytes + panel * Shape::kKeyPanelBytes + step * kKeysAStep * kTileRowBytes));
       }
       commit_products();
       wait_for_products<0>();
@@ -196,26 +197,25 @@ __device__ __forceinline__ void attend(const ItemWalk<kHeadSize>& walk, const ui
       release(keys.empty());
     }
     release(queries.empty());
-    store_rows<T>(out, softmax.total, args.out, first_query + warp_row, query_count - warp_row,
-                  head * kHeadSize);
+    store_rows<T>(out, softmax.total, args.out, first_query + warp_row, query_count - warp_row, head,
+                  head_size);
   }
 }
 
-template <typename T, int kHeadSize>
-__global__ void __launch_bounds__(kThreads, 2)
+template <typename T, typename Shape>
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksAtOnce)
     attention_kernel(const __grid_constant__ Maps maps, const __grid_constant__ AttentionArgs args,
-                     const bool backwards) {
+                     const int head_size, const bool backwards) {
   extern __shared__ __align__(1024) uint8_t memory[];
-  const uint32_t shared = shared_address(memory);
-  const Ring queries = {shared + kBarriersOffset, kQueryStages};
-  const Ring keys = {queries.barriers + kQueryStages * Ring::kBytesAStage, kKeyStages};
+  const Ring queries = {shared_address(memory) + Shape::kBarriersAt, Shape::kQueryStages};
+  const Ring keys = {queries.barriers + Shape::kQueryStages * Ring::kBytesAStage, Shape::kKeyStages};
   const int warp = uniform(threadIdx.x / kLanes);
 
   let_next_kernel_start();
-  const ItemWalk<kHeadSize> walk = {args};
+  const ItemWalk<Shape> walk = {args};
   if (warp == 0) {
-    queries.init(1, kConsumerWarps);
-    keys.init(1, kConsumerWarps);
+    queries.init(1, kAttendingWarps);
+    keys.init(1, kAttendingWarps);
   } else if (warp == 1 && elect()) {
     prefetch_map(maps.q);
     prefetch_map(maps.k);
@@ -223,30 +223,42 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
   __syncthreads();
 
-  if (warp < kConsumerWarps) {
-    attend<T>(walk, memory, queries, keys, warp);
-  } else if (elect()) {
-    feed(maps, walk, memory, queries, keys, backwards);
+  if (warp < kAttendingWarps) {
+    if constexpr (Shape::kLendsRegisters) grow_registers<232>();
+    attend<T>(walk, memory, queries, keys, warp, head_size);
+  } else {
+    if constexpr (Shape::kLendsRegisters) shrink_registers<40>();
+    if (warp == kAttendingWarps && elect()) feed(maps, walk, memory, queries, keys, backwards);
   }
 }
 
-template <int kHeadSize>
-void run(const Launch& launch, const AttentionArgs& args) {
-  const Maps maps = {ragged_tile_map(args.q, args.query_rows, queries_a_tile(kHeadSize)),
-                     ragged_tile_map(args.k, args.key_rows, kKeysABlock),
-                     ragged_tile_map(args.v, args.key_rows, kKeysABlock)};
-  const int64_t items = int64_t{args.tile_count.most} * ceil_div(args.q.columns, kTileColumns);
-  const Grid grid = {static_cast<int>(std::min<int64_t>(items, 2 * launch.multiprocessors)), kThreads,
-                     kSharedBytes};
+template <typename Shape>
+void run(const Launch& launch, const AttentionArgs& args, int head_size) {
+  const auto map = [&](const Matrix& matrix, int rows, int tile_rows) {
+    return ragged_tile_map(matrix, rows, tile_rows, Shape::kTwoHeads ? matrix.columns : head_size);
+  };
+  const Maps maps = {map(args.q, args.query_rows, Shape::kQueries), map(args.k, args.key_rows, kKeysABlock),
+                     map(args.v, args.key_rows, kKeysABlock)};
+  const int64_t items = int64_t{args.tile_count.most} * ceil_div(args.heads, Shape::kHeadsAnItem);
+  const Grid grid = {
+      static_cast<int>(std::min<int64_t>(items, Shape::kBlocksAtOnce * launch.multiprocessors)),
+      Shape::kThreads, Shape::kSharedBytes};
   with_type(launch, [&]<typename T>(T) {
-    enqueue(launch, grid, attention_kernel<T, kHeadSize>, maps, args, launch.backwards);
+    enqueue(launch, grid, attention_kernel<T, Shape>, maps, args, head_size, launch.backwards);
   });
 }
 
 }  // namespace
 
 void attention(const Launch& launch, const AttentionArgs& args) {
-  args.q.columns == 32 * args.heads ? run<32>(launch, args) : run<64>(launch, args);
+  const int size = args.q.columns / args.heads;
+  const bool distances = args.bias != nullptr || args.window != KeyWindow{};
+  const auto chosen =
+      size == 32    ? (distances ? run<AttentionShape<32, true>> : run<AttentionShape<32, false>>)
+      : size <= 64  ? (distances ? run<AttentionShape<64, true>> : run<AttentionShape<64, false>>)
+      : size <= 128 ? run<AttentionShape<128, true>>
+                    : run<AttentionShape<256, true>>;
+  chosen(launch, args, size);
 }
 
 }  // namespace fuseline::gpu::sm90

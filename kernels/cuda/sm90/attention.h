@@ -6,13 +6,27 @@
 
 namespace fuseline::gpu::sm90 {
 
-constexpr bool takes_head_size(int size) { return size == 32 || size == 64; }
+constexpr int kKeysABlock = 64;
 
-// The most queries in a tile. A block has two warpgroups, which share keys and values 64 columns wide: they
-// take 64 queries each of one head of 64, or the same 64 queries of two heads of 32.
-constexpr int queries_a_tile(int head_size) { return 2 * head_size; }
+constexpr bool takes_head_size(int size) { return size % kVector == 0 && size <= 256; }
 
-// Neighbouring queries of one sequence, and that sequence's keys.
+// The most queries in a tile. A block has two warpgroups, which share keys and values: they take 64 queries
+// each of one head, or the same 64 queries of two heads of 32.
+constexpr int queries_a_tile(int head_size) { return head_size == 32 ? 64 : 128; }
+
+// A query sees this many keys before its own place, and this many after.
+struct KeyWindow {
+  static constexpr int kAll = 1 << 28;
+  int before = kAll;
+  int after = kAll;
+
+  bool operator==(const KeyWindow&) const = default;
+};
+
+// A head's row of the bias table goes on for this many distances past its reach, at both ends.
+constexpr int kBiasPadding = 2 * kKeysABlock;
+
+// Neighbouring queries of one sequence, and the keys that any of them sees.
 struct alignas(16) AttentionTile {
   int32_t first_query, queries, first_key, keys;
 };
@@ -24,6 +38,10 @@ struct AttentionArgs {
   int heads = 0;
   int key_heads = 0;
   float scale = 0;
+  KeyWindow window;
+  bool one_query = false;       // A sequence has one row of `q`, at place 0.
+  const float* bias = nullptr;  // Optional: [heads, 2 * (bias_reach + kBiasPadding) + 1], divided by `scale`.
+  int bias_reach = 0;
   const AttentionTile* tiles = nullptr;  // Blocks take them in rotation, so sort them by `keys`.
   LiveCount tile_count;
 };

@@ -1,5 +1,6 @@
 // The GEMM's tile shapes, and the choice among them.
 #include <algorithm>
+#include <limits>
 
 #include "kernels/cuda/sm90/gemm_kernel.cuh"
 
@@ -15,14 +16,14 @@ template <typename Shape>
 void run(const Launch& launch, const GemmArgs& args) {
   static_assert(Shape::kColumns <= kConstantPadding && Shape::kRows <= kPeriodPadding);
   constexpr int kSharedBytes = 228 * 1024;  // Of a multiprocessor. The system takes 1,024 for each block.
-  const int tiles = cluster_tiles<Shape>(args.rows.most, args.out.columns);
-  const int likely_tiles = cluster_tiles<Shape>(args.likely_rows, args.out.columns);
+  const int tiles = cluster_tiles<Shape>(args.rows.most, args.products);
+  const int likely_tiles = cluster_tiles<Shape>(args.likely_rows, args.products);
   // A lone block needs a deep ring to hide the latency of its loads.
   const int blocks_at_once = Shape::kConsumers == 1 && likely_tiles > launch.multiprocessors ? 2 : 1;
   const int in_rows = std::min(Shape::kRows, round_up(args.rows.most, 8));
 
   GemmSetup setup = {.in = tile_map(args.in, args.rows.most, in_rows),
-                     .weights = tile_map(args.weights, round_up(args.out.columns, kOutputGroup),
+                     .weights = tile_map(args.weights, round_up(args.products, kOutputGroup),
                                          Shape::kColumns / Shape::kCluster),
                      .stages_at = sizeof(GemmShared<Shape>),
                      .in_bytes = in_rows * kTileRowBytes,
@@ -50,10 +51,12 @@ void run(const Launch& launch, const GemmArgs& args) {
 // epilogue has nothing to hide under.
 template <typename Shape>
 double cost(const Launch& launch, const GemmArgs& args) {
+  if (args.rotary.normed && args.rotary.head_size != Shape::kColumns)
+    return std::numeric_limits<double>::max();
   constexpr double kLoadBytesACycle = 48;
   constexpr double kArea = Shape::kRows * Shape::kColumns;
   constexpr double kLoadBytes = (Shape::kRows + Shape::kColumns / Shape::kCluster) * kTileRowBytes;
-  const int waves = ceil_div(cluster_tiles<Shape>(args.likely_rows, args.out.columns),
+  const int waves = ceil_div(cluster_tiles<Shape>(args.likely_rows, args.products),
                              launch.multiprocessors / Shape::kCluster);
   const double stage = std::max(kArea / 32, kLoadBytes / kLoadBytesACycle) + kLoadBytes / 64;
   const double start =
@@ -66,24 +69,35 @@ struct Candidate {
   void (*run)(const Launch&, const GemmArgs&);
 };
 
-template <int... kParameters>
-constexpr Candidate kShape = {cost<GemmShape<kParameters...>>, run<GemmShape<kParameters...>>};
+template <Finish kFinish, int... kParameters>
+constexpr Candidate kShape = {cost<GemmShape<kFinish, kParameters...>>,
+                              run<GemmShape<kFinish, kParameters...>>};
 
-// Rows, columns, consumers, cluster.
-constexpr Candidate kCandidates[] = {
-    kShape<64, 64, 1, 1>,
-    kShape<64, 128, 1, 1>,
-    kShape<128, 128, 2, 2>,
-    kShape<128, 192, 2, 2>,
-};
+template <Finish kFinish>
+void run_cheapest(const Launch& launch, const GemmArgs& args) {
+  if constexpr (kFinish == Finish::kRotary) {
+    if (args.rotary.normed && args.rotary.head_size == 256)
+      return kShape<kFinish, 64, 256, 2, 2>.run(launch, args);
+  }
+  // Rows, columns, consumers, cluster.
+  const std::initializer_list<Candidate> candidates = {
+      kShape<kFinish, 64, 64, 1, 1>,
+      kShape<kFinish, 64, 128, 1, 1>,
+      kShape<kFinish, 128, 128, 2, 2>,
+      kShape<kFinish, 128, 192, 2, 2>,
+  };
+  const auto cheaper = [&](const Candidate& a, const Candidate& b) {
+    return a.cost(launch, args) < b.cost(launch, args);
+  };
+  std::min(candidates, cheaper).run(launch, args);
+}
 
 }  // namespace
 
 void gemm(const Launch& launch, const GemmArgs& args) {
-  const auto cheaper = [&](const Candidate& a, const Candidate& b) {
-    return a.cost(launch, args) < b.cost(launch, args);
-  };
-  std::min_element(std::begin(kCandidates), std::end(kCandidates), cheaper)->run(launch, args);
+  if (args.gated) return run_cheapest<Finish::kGated>(launch, args);
+  if (args.rotary.head_size > 0) return run_cheapest<Finish::kRotary>(launch, args);
+  run_cheapest<Finish::kPlain>(launch, args);
 }
 
 }  // namespace fuseline::gpu::sm90

@@ -2,6 +2,8 @@
 // results go from registers straight to their rows.
 #pragma once
 
+#include <numbers>
+
 #include "kernels/cuda/sm90/activation.cuh"
 #include "kernels/cuda/sm90/gemm_layout.cuh"
 
@@ -9,6 +11,42 @@ namespace fuseline::gpu::sm90 {
 
 template <typename Shape>
 using TileSums = float[Shape::kSquaresDown][Shape::kColumns / 2];
+
+__device__ __forceinline__ int own_row() {
+  return threadIdx.x % kWarpgroup / kLanes * 16 + threadIdx.x % kLanes / 4;
+}
+__device__ __forceinline__ int own_column() { return threadIdx.x % 4 * kVector; }
+
+// The hardware's sine is exact enough only within half a turn of 0, so whole turns are dropped first.
+__device__ __forceinline__ void rotate(float& x, float& y, float place, float turns) {
+  constexpr float kRounder = 12582912;  // 1.5 * 2^23: a sum with it has no fraction.
+  const float whole = fmaf(place, turns, kRounder) - kRounder;
+  float sine, cosine;
+  __sincosf(fmaf(place, turns, -whole) * (2 * std::numbers::pi_v<float>), &sine, &cosine);
+  const float turned_x = fmaf(x, cosine, __fmul_rn(-y, sine));
+  y = fmaf(y, cosine, __fmul_rn(x, sine));
+  x = turned_x;
+}
+
+// For a tile that is one head wide: folds the head's RMS norm, but for its gain, into each row's scale.
+template <typename Shape>
+__device__ __forceinline__ void scale_heads(const TileSums<Shape>& sums, TileNotes<Shape>& notes,
+                                            float epsilon) {
+#pragma unroll
+  for (int b = 0; b < Shape::kSquaresDown; ++b) {
+    float squares[4] = {};
+#pragma unroll
+    for (int i = 0; i < Shape::kColumns / 2; ++i)
+      squares[i % 4] = fmaf(sums[b][i], sums[b][i], squares[i % 4]);
+    const float totals[] = {lane_sum<4>(squares[0] + squares[1]), lane_sum<4>(squares[2] + squares[3])};
+    // Of the four threads that share these rows, two take one each.
+    if (const int h = threadIdx.x % 4; h < 2) {
+      float& scale = notes.rows[b * kSquare + own_row() + 8 * h].scale;
+      scale *= rsqrtf(fmaf(h == 0 ? totals[0] : totals[1], scale * scale / Shape::kColumns, epsilon));
+    }
+  }
+  __syncwarp();
+}
 
 // A thread's share of one square: two rows, and in each of them 8 columns of both groups of 32.
 template <typename T, typename Shape>
@@ -45,6 +83,42 @@ class Square {
 #pragma unroll
       for (int i = 0; i < 4 * kVector; ++i) at(i / 16, i % 16) = function(at(i / 16, i % 16));
     });
+  }
+
+  // The two groups are gates and their values, and make half as many columns.
+  __device__ void store_gated(Activation activation, const Matrix& out) {
+    activate(activation, [&](auto function) {
+#pragma unroll
+      for (int i = 0; i < 2 * kVector; ++i)
+        at(i / kVector, i % kVector) = function(at(i / kVector, i % kVector));
+    });
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) v_[h][0][i] *= v_[h][1][i];
+      store_vector(out, h, 0, first_pair());
+    }
+  }
+
+  // The two groups are the x and y of pairs, which belong half a head apart.
+  __device__ void store_rotated(const RotaryArgs& rotary, const Matrix& out) {
+    if (notes_.origin.column + column_ - own_column() < rotary.turned_columns) {
+      if (rotary.normed) {
+        for_each_vector(notes_.gain, [&](int h, int g, const float (&gain)[kVector]) {
+#pragma unroll
+          for (int i = 0; i < kVector; ++i) v_[h][g][i] *= gain[i];
+        });
+      }
+      for_each_vector(notes_.turns, [&](int h, int g, const float (&turns)[kVector]) {
+        const float place = notes_.places[row_ + 8 * h];
+#pragma unroll
+        for (int i = 0; i < kVector && g == 0; ++i) rotate(v_[h][0][i], v_[h][1][i], place, turns[i]);
+      });
+    }
+    const unsigned half = rotary.head_size / 2;
+    const int column = first_pair() + first_pair() / half * half;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) store_vector(out, i / 2, i % 2, column + i % 2 * half);
   }
 
   // `residual` is the same square, as TMA swizzles it.
@@ -98,11 +172,14 @@ class Square {
   }
 
  private:
-  __device__ static int own_row() {
-    return threadIdx.x % kWarpgroup / kLanes * 16 + threadIdx.x % kLanes / 4;
-  }
-  __device__ static int own_column() { return threadIdx.x % 4 * kVector; }
   __device__ float& at(int h, int i) { return v_[h][i / kVector][i % kVector]; }
+
+  __device__ int first_pair() const { return (notes_.origin.column + column_ + own_column()) / 2; }
+
+  __device__ void store_vector(const Matrix& out, int h, int g, int column) const {
+    store_if(row_ + 8 * h < notes_.live_rows && column < out.columns,
+             vector_at(out, notes_.origin.row + row_ + 8 * h, column), pack<T>(v_[h][g]));
+  }
 
   template <typename Body>
   __device__ void for_each_vector(const float* by_column, Body body) {
@@ -126,23 +203,33 @@ class Square {
 template <typename T, typename Shape>
 __device__ __forceinline__ void finish_tile(const GemmArgs& args, const TileSums<Shape>& sums,
                                             GemmShared<Shape>& shared, int consumer, unsigned turn) {
-  const bool has_residual = args.residual.data != nullptr;
+  const bool has_residual = Shape::kFinish == Finish::kPlain && args.residual.data != nullptr;
   const Ring notes = shared.notes_ring().after(turn * Shape::kConsumers + consumer);
   notes.wait_until_full();
+  if constexpr (Shape::kFinish == Finish::kRotary && takes_normed_head(Shape::kColumns)) {
+    if (args.rotary.normed && shared.notes[consumer].origin.column < args.rotary.turned_columns)
+      scale_heads(sums, shared.notes[consumer], args.rotary.epsilon);
+  }
   Square<T, Shape> square(shared.notes[consumer]);
   square.template take<0>(sums, !has_residual);
 #pragma unroll 1
   for (int index = 0;;) {
-    square.apply(args.activation);
-    const unsigned count = turn * Shape::kSquares + index;
-    const int slot = count % kResidualSlots;
-    if (has_residual) {
-      shared.full(consumer, slot).wait(count / kResidualSlots % 2);
-      square.add_residual(shared.residual(slot));
-      shared.empty(slot).arrive_as_warp();
+    if constexpr (Shape::kFinish == Finish::kGated) {
+      square.store_gated(args.activation, args.out);
+    } else if constexpr (Shape::kFinish == Finish::kRotary) {
+      square.store_rotated(args.rotary, args.out);
+    } else {
+      square.apply(args.activation);
+      const unsigned count = turn * Shape::kSquares + index;
+      const int slot = count % kResidualSlots;
+      if (has_residual) {
+        shared.full(consumer, slot).wait(count / kResidualSlots % 2);
+        square.add_residual(shared.residual(slot));
+        shared.empty(slot).arrive_as_warp();
+      }
+      square.store(args.out);
+      if (args.out_moments != nullptr) square.store_moments(args.out_moments, args.out.columns);
     }
-    square.store(args.out);
-    if (args.out_moments != nullptr) square.store_moments(args.out_moments, args.out.columns);
     if (++index == Shape::kSquares) break;
     square.template take<1>(index, sums, !has_residual);
   }

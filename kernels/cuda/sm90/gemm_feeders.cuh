@@ -81,14 +81,17 @@ __device__ __forceinline__ void feed_notes(const GemmArgs& args, const TileWalk<
     ring.wait_until_empty();
     if (const int column = 4 * thread; column < Shape::kColumns) {
       copy_async(notes.bias + column, args.bias + tile.column + column);
-      if (args.residual.data != nullptr)
-        copy_async(notes.gain + column, args.residual_gain + tile.column + column);
+      if (args.gain != nullptr) copy_async(notes.gain + column, args.gain + tile.column + column);
+      if constexpr (Shape::kFinish == Finish::kRotary)
+        copy_async(notes.turns + column, args.rotary.turns + tile.column + column);
     }
     const int live_rows = min(walk.live_rows - tile.row, Shape::kRows);
     if (thread == 0) notes.origin = tile, notes.live_rows = live_rows;
     if (index == 0) wait_for_previous_kernel();
 #pragma unroll 1
     for (int row = thread; row < live_rows; row += kNoteThreads) {
+      if constexpr (Shape::kFinish == Finish::kRotary)
+        notes.places[row] = args.rotary.tokens[tile.row + row].place;
       notes.rows[row] = standardizer_of(args.moments, tile.row + row, width);
     }
     wait_for_copies();

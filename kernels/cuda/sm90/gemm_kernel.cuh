@@ -24,8 +24,7 @@ __device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSe
   for (int index = consumer; index < tiles; index += Shape::kConsumers) {
     // Sums that the first product merely ignored would count as live all through the epilogue, and spill.
     TileSums<Shape> sums = {};
-#pragma unroll
-    for (auto& block : sums) pin(block);
+    pin(sums);
     Ring ring = shared.stage_ring(setup).after(index * setup.depth);
     Barrier previous = {};
     int k = 0;
@@ -52,8 +51,7 @@ __device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSe
     } while (++k < setup.depth);
     if (Shape::kConsumers == 2 && index + 1 < tiles) give_turn(2 - consumer);
     wait_for_products<0>();
-#pragma unroll
-    for (auto& block : sums) pin(block);
+    pin(sums);
     release(previous);
     finish_tile<T>(args, sums, shared, consumer, index / Shape::kConsumers);
   }
@@ -89,7 +87,7 @@ __global__ void __launch_bounds__(Shape::kThreads, 3 - Shape::kConsumers)
       feed_notes(args, walk, shared);
     } else if (feeder == 0) {
       feed_stages(setup, walk, shared);
-    } else if (args.residual.data != nullptr && elect()) {
+    } else if (Shape::kFinish == Finish::kPlain && args.residual.data != nullptr && elect()) {
       feed_residual(args, setup, walk, shared);
     }
     __syncwarp();

@@ -14,8 +14,12 @@ constexpr int kSquareBytes = kSquare * kTileRowBytes;
 constexpr int kResidualSlots = 2;  // Squares. A whole tile's residual would cost the main loop a stage.
 constexpr int kMostStages = 24;
 
-template <int kTileRows, int kTileOutputs, int kConsumerCount, int kClusterSize>
+// What the epilogue does. Each has kernels of its own, since its speed depends on its code being short.
+enum class Finish : uint8_t { kPlain, kGated, kRotary };
+
+template <Finish kFinishKind, int kTileRows, int kTileOutputs, int kConsumerCount, int kClusterSize>
 struct GemmShape {
+  static constexpr Finish kFinish = kFinishKind;
   static constexpr int kRows = kTileRows;
   static constexpr int kColumns = kTileOutputs;
   static constexpr int kConsumers = kConsumerCount;  // Warpgroups. One more feeds them.
@@ -50,7 +54,7 @@ struct TileWalk {
 
   __device__ TileWalk(const GemmArgs& args, int rows, bool from_last_row)
       : live_rows(rows),
-        across(ceil_div<unsigned>(args.out.columns, Shape::kColumns)),
+        across(ceil_div<unsigned>(args.products, Shape::kColumns)),
         down(ceil_div<unsigned>(rows, Shape::kRows * Shape::kCluster)),
         count(ceil_div<unsigned>(across * down - cluster(), clusters())),
         backwards(from_last_row) {}
@@ -67,9 +71,18 @@ struct TileWalk {
   }
 };
 
+template <typename Shape, Finish = Shape::kFinish>
+struct OwnNotes {};
+
+template <typename Shape>
+struct OwnNotes<Shape, Finish::kRotary> {
+  float turns[Shape::kColumns];
+  float places[Shape::kRows];
+};
+
 // All that an epilogue needs but the residual.
 template <typename Shape>
-struct alignas(16) TileNotes {
+struct alignas(16) TileNotes : OwnNotes<Shape> {
   float bias[Shape::kColumns];
   float gain[Shape::kColumns];
   Standardizer rows[Shape::kRows];  // Of the residual if there is one, else of the input.

@@ -155,12 +155,12 @@ __device__ __forceinline__ void multicast_tile(uint32_t to, const CUtensorMap& m
 
 // From a `ragged_tile_map` of kRows: `count` rows from `row` on, and zeros in the rest of the tile.
 template <int kRows>
-__device__ __forceinline__ void load_ragged_tile(uint32_t to, const CUtensorMap& map, int column, int row,
-                                                 int count, Barrier full) {
+__device__ __forceinline__ void load_ragged_tile(uint32_t to, const CUtensorMap& map, int group, int column,
+                                                 int row, int count, Barrier full) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to),
-      "l"(&map), "r"(full.address), "r"(column), "r"(kRows - count), "r"(row + count)
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(column), "r"(kRows - count), "r"(row + count), "r"(group)
       : "memory");
 }
 

@@ -2,11 +2,11 @@
 // scores.
 #pragma once
 
+#include "kernels/cuda/sm90/attention.h"
 #include "kernels/gpu/shim.cuh"
 
 namespace fuseline::gpu::sm90 {
 
-constexpr int kKeysABlock = 64;
 constexpr int kKeysAStep = 16;  // Of the product with the values.
 constexpr int kKeySteps = kKeysABlock / kKeysAStep;
 
@@ -15,21 +15,41 @@ __device__ __forceinline__ float fast_exp2(float x) {
   return x;
 }
 
+// Score i lies in the thread's row i / 2 % 2, this many keys after its first.
+constexpr int key_of_score(int i) { return i / 4 * 8 + i % 2; }
+
+// `distance` is that of the thread's first key from its first query. The second query is 8 places on.
+__device__ __forceinline__ void mask_scores(float (&scores)[kKeysABlock / 2], int distance,
+                                            KeyWindow window) {
+#pragma unroll
+  for (int i = 0; i < kKeysABlock / 2; ++i) {
+    const int from_first = key_of_score(i) - i / 2 % 2 * 8;
+    if (from_first < -window.before - distance || from_first > window.after - distance) scores[i] = -INFINITY;
+  }
+}
+
+// `bias` points to the value for that distance.
+__device__ __forceinline__ void add_bias(float (&scores)[kKeysABlock / 2], const float* bias) {
+#pragma unroll
+  for (int i = 0; i < kKeysABlock / 2; ++i) scores[i] += __ldg(bias + key_of_score(i) - i / 2 % 2 * 8);
+}
+
 template <typename T>
 struct RunningSoftmax {
-  float peak[2] = {-INFINITY, -INFINITY};  // Scaled, as an exponent of 2. Near the highest score so far.
-  float total[2] = {};                     // This thread's share.
+  // Scaled, as an exponent of 2. Near the highest score so far, and finite even if a mask has left none.
+  float peak[2] = {-1e30F, -1e30F};
+  float total[2] = {};  // This thread's share.
 
   // Turns a block of scores into weights, and rescales `out` to match them. `scale` includes log2(e). With
   // kPartial, only the first `keys` count.
-  template <bool kPartial, int kOut>
+  template <bool kPartial, int kPanels, int kOut>
   __device__ __forceinline__ void update(float (&scores)[kKeysABlock / 2], int keys, float scale,
-                                         uint32_t (&weights)[kKeySteps][4], float (&out)[kOut]) {
+                                         uint32_t (&weights)[kKeySteps][4], float (&out)[kPanels][kOut]) {
     float block_peak[2] = {-INFINITY, -INFINITY};
     const int limit = keys - static_cast<int>(threadIdx.x % 4 * 2);
 #pragma unroll
     for (int i = 0; i < kKeysABlock / 2; ++i) {
-      if (kPartial && i / 4 * 8 + i % 2 >= limit) scores[i] = -INFINITY;
+      if (kPartial && key_of_score(i) >= limit) scores[i] = -INFINITY;
       block_peak[i / 2 % 2] = fmaxf(block_peak[i / 2 % 2], scores[i]);
     }
 
@@ -53,7 +73,7 @@ struct RunningSoftmax {
         total[h] *= shrink[h];
       }
 #pragma unroll
-      for (int i = 0; i < kOut; ++i) out[i] *= shrink[i / 2 % 2];
+      for (int i = 0; i < kPanels * kOut; ++i) out[i / kOut][i % kOut] *= shrink[i / 2 % 2];
     }
 
 #pragma unroll

@@ -18,14 +18,15 @@ auto* find_encoder() {
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
-// Every dimension after the first steps by one row.
+// The second and third dimensions step by one row, and the fourth by the length of the first.
 template <size_t kRank>
 CUtensorMap encode(void* data, int stride, const std::array<cuuint64_t, kRank>& sizes, int tile_rows) {
   static auto* const encoder = find_encoder();
   const cuuint64_t row_bytes = cuuint64_t{2} * stride;
-  const std::array<cuuint64_t, 2> strides = {row_bytes, row_bytes};
-  const std::array<cuuint32_t, 3> tile = {kTileColumns, static_cast<cuuint32_t>(tile_rows), 1};
-  const std::array<cuuint32_t, 3> steps = {1, 1, 1};
+  const std::array<cuuint64_t, 3> strides = {row_bytes, row_bytes,
+                                             2 * round_up<cuuint64_t>(sizes[0], kVector)};
+  const std::array<cuuint32_t, 4> tile = {kTileColumns, static_cast<cuuint32_t>(tile_rows), 1, 1};
+  const std::array<cuuint32_t, 4> steps = {1, 1, 1, 1};
   CUtensorMap map;
   const CUresult result =
       encoder(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank, data, sizes.data(), strides.data(), tile.data(),
@@ -48,12 +49,13 @@ CUtensorMap tile_map(const Matrix& matrix, int rows, int tile_rows) {
 // The row is the sum of two coordinates, and the first is bounded by the tile's height: starting it at
 // `tile_rows - count` puts all rows after `count` out of bounds. The origin moves back to make up for that
 // start; nothing before the matrix is read.
-CUtensorMap ragged_tile_map(const Matrix& matrix, int rows, int tile_rows) {
+CUtensorMap ragged_tile_map(const Matrix& matrix, int rows, int tile_rows, int group_columns) {
   uint16_t* origin = static_cast<uint16_t*>(matrix.data) - int64_t{tile_rows} * matrix.stride;
-  return encode<3>(origin, matrix.stride,
-                   {static_cast<cuuint64_t>(matrix.columns), static_cast<cuuint64_t>(tile_rows),
-                    static_cast<cuuint64_t>(rows) + 1},
-                   tile_rows);
+  return encode<4>(
+      origin, matrix.stride,
+      {static_cast<cuuint64_t>(group_columns), static_cast<cuuint64_t>(tile_rows),
+       static_cast<cuuint64_t>(rows) + 1, static_cast<cuuint64_t>(matrix.columns / group_columns)},
+      tile_rows);
 }
 
 }  // namespace fuseline::gpu::sm90

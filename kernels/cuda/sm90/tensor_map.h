@@ -13,7 +13,8 @@ constexpr int kTileRowBytes = 2 * kTileColumns;
 
 CUtensorMap tile_map(const Matrix& matrix, int rows, int tile_rows);
 
-// For `load_ragged_tile`, which ends a tile at any row, so that a sequence never sees its neighbour.
-CUtensorMap ragged_tile_map(const Matrix& matrix, int rows, int tile_rows);
+// For `load_ragged_tile`, which ends a tile at any row, so that a sequence never sees its neighbour. A tile
+// also ends with its group of columns, such as a head.
+CUtensorMap ragged_tile_map(const Matrix& matrix, int rows, int tile_rows, int group_columns);
 
 }  // namespace fuseline::gpu::sm90

@@ -37,6 +37,11 @@ __device__ __forceinline__ void pin(float (&d)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(d[i])::"memory");
 }
+template <int kBlocks, int kCount>
+__device__ __forceinline__ void pin(float (&d)[kBlocks][kCount]) {
+#pragma unroll
+  for (auto& block : d) pin(block);
+}
 
 // clang-format off
 #define FUSELINE_D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
@@ -48,6 +53,8 @@ __device__ __forceinline__ void pin(float (&d)[kCount]) {
 #define FUSELINE_R64 FUSELINE_R48 ", " "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define FUSELINE_R80 FUSELINE_R64 ", " "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
 #define FUSELINE_R96 FUSELINE_R80 ", " "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define FUSELINE_R112 FUSELINE_R96 ", " "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define FUSELINE_R128 FUSELINE_R112 ", " "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
 // `keep` names the operand that says whether to add to d; `rest` is the instruction after d.
 #define FUSELINE_WGMMA_OF(type, n, registers, keep, rest, ...)                                              \
@@ -60,13 +67,15 @@ __device__ __forceinline__ void pin(float (&d)[kCount]) {
 // Both from shared memory, with the summed index along their rows: b is stored [n, 16].
 template <typename T, int kCount>
 __device__ __forceinline__ void multiply(float (&d)[kCount], Operand a, Operand b, bool keep = true) {
-  static_assert(kCount == 32 || kCount == 64 || kCount == 96);
+  static_assert(kCount == 32 || kCount == 64 || kCount == 96 || kCount == 128);
 #define FUSELINE_IN "l"(a.descriptor()), "l"(b.descriptor()), "r"(int{keep})
   FUSELINE_WGMMA(64, FUSELINE_R32, "%34", "%32, %33, keep, 1, 1, 0, 0", FUSELINE_D32(0) : FUSELINE_IN);
   FUSELINE_WGMMA(128, FUSELINE_R64, "%66", "%64, %65, keep, 1, 1, 0, 0",
                  FUSELINE_D32(0), FUSELINE_D32(32) : FUSELINE_IN);
   FUSELINE_WGMMA(192, FUSELINE_R96, "%98", "%96, %97, keep, 1, 1, 0, 0",
                  FUSELINE_D32(0), FUSELINE_D32(32), FUSELINE_D32(64) : FUSELINE_IN);
+  FUSELINE_WGMMA(256, FUSELINE_R128, "%130", "%128, %129, keep, 1, 1, 0, 0",
+                 FUSELINE_D32(0), FUSELINE_D32(32), FUSELINE_D32(64), FUSELINE_D32(96) : FUSELINE_IN);
 #undef FUSELINE_IN
 }
 

@@ -1,0 +1,37 @@
+#include "kernels/include/direct.h"
+
+#include "base/status.h"
+#include "kernels/gpu/row_ops.h"
+
+namespace fuseline {
+
+void add_rms_norm(const AddRmsNorm& op) {
+  const int stride = op.stride == 0 ? op.columns : op.stride;
+  if (op.type != DType::kF16 && op.type != DType::kBF16)
+    fail(Code::kInvalidArgument, "add_rms_norm: the type must be fp16 or bf16, not {}", dtype_name(op.type));
+  if (op.rows < 0 || op.columns < 1 || op.columns > gpu::kWidestRow || stride < op.columns) {
+    fail(Code::kInvalidArgument,
+         "add_rms_norm: rows must have 1 to {} columns and not overlap, but {} rows have {}, with a stride "
+         "of {}",
+         gpu::kWidestRow, op.rows, op.columns, stride);
+  }
+  if (op.rows == 0) return;
+  if (op.x == nullptr || op.residual == nullptr || op.weight == nullptr)
+    fail(Code::kInvalidArgument, "add_rms_norm: x, residual and weight must not be null");
+
+  const gpu::Matrix x = {op.x, op.columns, stride};
+  const gpu::Matrix residual = {op.residual, op.columns, stride};
+  // Chaining is safe after any kernel, as this one reads nothing before that one has ended.
+  gpu::norm({.stream = static_cast<cudaStream_t>(op.stream), .type = op.type, .chained = true},
+            {.in = x,
+             .residual = residual,
+             .sum = residual,
+             .out = x,
+             .norm = {.epsilon = op.epsilon,
+                      .subtracts_mean = false,
+                      .narrow_gain = op.weight,
+                      .gain_offset = op.gemma ? 1.0F : 0.0F},
+             .rows = {.most = op.rows}});
+}
+
+}  // namespace fuseline

@@ -1,0 +1,60 @@
+#include "kernels/cuda/workbench.h"
+
+#include "kernels/cuda/runtime.h"
+
+namespace fuseline {
+
+struct Workbench::Parts {
+  DType type;
+  gpu::Stream stream = gpu::make_stream();
+  gpu::Event started = gpu::make_event();
+  gpu::Event ended = gpu::make_event();
+  std::vector<gpu::DeviceMemory> memory;
+  gpu::Graph graph;
+
+  void copy(void* to, const void* from, size_t bytes) const {
+    gpu::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()), "copy a matrix");
+    gpu::check(cudaStreamSynchronize(stream.get()), "copy a matrix");
+  }
+};
+
+Workbench::Workbench(int gpu, DType type) {
+  gpu::check(cudaSetDevice(gpu), "select the GPU");
+  parts_ = std::make_unique<Parts>(Parts{.type = type});
+}
+
+Workbench::~Workbench() = default;
+
+void* Workbench::stream() const { return parts_->stream.get(); }
+
+uint16_t* Workbench::upload(std::span<const float> values) {
+  std::vector<uint16_t> narrow(values.size());
+  from_floats(parts_->type, values.data(), narrow.data(), values.size());
+  const size_t bytes = std::span(narrow).size_bytes();
+  void* to = parts_->memory.emplace_back(gpu::allocate_on_device(bytes)).get();
+  parts_->copy(to, narrow.data(), bytes);
+  return static_cast<uint16_t*>(to);
+}
+
+std::vector<float> Workbench::download(const uint16_t* from, size_t count) const {
+  std::vector<uint16_t> narrow(count);
+  parts_->copy(narrow.data(), from, std::span(narrow).size_bytes());
+  std::vector<float> values(count);
+  to_floats(parts_->type, narrow.data(), values.data(), count);
+  return values;
+}
+
+void Workbench::record(const std::function<void()>& enqueue) {
+  parts_->graph = gpu::capture(parts_->stream.get(), enqueue);
+}
+
+double Workbench::replay() {
+  cudaStream_t stream = parts_->stream.get();
+  gpu::check(cudaEventRecord(parts_->started.get(), stream), "record an event");
+  gpu::check(cudaGraphLaunch(parts_->graph.get(), stream), "launch a graph");
+  gpu::check(cudaEventRecord(parts_->ended.get(), stream), "record an event");
+  gpu::check(cudaStreamSynchronize(stream), "run a graph");
+  return gpu::seconds_between(parts_->started, parts_->ended);
+}
+
+}  // namespace fuseline
