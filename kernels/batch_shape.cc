@@ -114,7 +114,8 @@ WorkModel::WorkModel(const Step& step, DType precision) {
     row.flops += 2 * weights;
     weight_bytes_ = element * weights;
   } else if (const auto* attention = std::get_if<Attention>(&step.op)) {
-    (attention->q.rows == Rows::kTokens ? flops_a_token_pair_ : a_token_.flops) = 4 * columns;
+    flops_a_token_pair_ = 4 * columns;
+    one_query_ = attention->q.rows == Rows::kSequences;
     keys_before_ = attention->reach.value_or(std::numeric_limits<int>::max());
     keys_after_ = attention->causal ? 0 : keys_before_;
   } else if (std::holds_alternative<Embed>(step.op)) {
@@ -146,6 +147,10 @@ Work WorkModel::operator()(const BatchShape& shape) const {
   int64_t pairs = 0;
   for (size_t i = 0; flops_a_token_pair_ > 0 && i < shape.lengths.size(); ++i) {
     const int64_t length = shape.lengths[i];
+    if (one_query_) {
+      pairs += 1 + std::min(keys_after_, length - 1);
+      continue;
+    }
     pairs += length;
     for (const int64_t side : {keys_before_, keys_after_}) {
       const int64_t furthest = std::min(side, length - 1);  // Each distance d has length - d pairs.

@@ -68,6 +68,7 @@ class WorkModel {
   double flops_a_token_pair_ = 0;  // For each key that a query sees: so many before it, and so many after.
   int64_t keys_before_ = 0;
   int64_t keys_after_ = 0;
+  bool one_query_ = false;
   bool reads_images_ = false;
 };
 

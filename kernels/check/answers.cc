@@ -32,7 +32,7 @@ std::vector<std::vector<float>> Answers::run_reference(DType precision) const {
   std::iota(all.begin(), all.end(), 0);
   const auto reference = open_backend({DeviceKind::kReference}, {.threads = threads_});
   const auto program = reference->prepare(problem_.pass, precision, room_for(problem_, all));
-  reference->submit(*program, OwnedBatch(problem_, all).view());
+  reference->submit(*program, OwnedBatch(problem_, all).view(/*timed=*/false, /*optional_outputs=*/true));
   std::vector<std::vector<float>> outputs;
   for (const std::span<const float> output : reference->wait().outputs) {
     if (!std::ranges::all_of(output, [](float value) { return std::isfinite(value); })) {

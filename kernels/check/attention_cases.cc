@@ -1,5 +1,7 @@
 // One `Attention` at a time.
+#include <limits>
 #include <numeric>
+#include <optional>
 
 #include "base/status.h"
 #include "kernels/check/cases.h"
@@ -18,9 +20,17 @@ struct Heads {
   bool apart = false;  // Q, K and V are three values, not slices of one.
 };
 
-void write_attention(Draft& d, const Heads& shape, const std::vector<int>& lengths) {
+struct Mask {
+  bool causal = false;
+  std::optional<int> reach;
+  std::optional<int> bias_reach;
+};
+
+// Each mask makes an output.
+void write_attention(Draft& d, const Heads& shape, const std::vector<int>& lengths,
+                     const std::vector<Mask>& masks = {{}}) {
   d.sequences(lengths);
-  d.optional = shape.size != 32 && shape.size != 64;
+  d.optional = shape.size < 32 || shape.size % 8 != 0;
   const int columns = shape.heads * shape.size;
   const int key_columns = (shape.key_heads == 0 ? shape.heads : shape.key_heads) * shape.size;
   const Spread spread{.deviation = shape.deviation};
@@ -36,7 +46,12 @@ void write_attention(Draft& d, const Heads& shape, const std::vector<int>& lengt
     op.k = packed.slice(first_key, key_columns);
     op.v = packed.slice(first_key + key_columns, key_columns);
   }
-  d.pass.output(d.pass.attention(op));
+  for (const Mask& mask : masks) {
+    op.causal = mask.causal;
+    op.reach = mask.reach;
+    op.bias = mask.bias_reach ? d.tensor(op.heads, 2 * *mask.bias_reach + 1, {.deviation = 2}) : Tensor{};
+    d.pass.output(d.pass.attention(op));
+  }
   d.batch_of_all();
 }
 
@@ -98,9 +113,63 @@ void add_for_head_size(std::vector<Case>& cases, int size) {
   cases.push_back({text("attention_{}_drifting_scores", size), [=](Draft& d) { drifting_scores(d, size); }});
 }
 
+void add_masked(std::vector<Case>& cases, const std::string& name, const Heads& shape,
+                const std::vector<int>& lengths, const std::vector<Mask>& masks,
+                const std::vector<int>& batches = {}) {
+  cases.push_back({name, [=](Draft& d) {
+                     write_attention(d, shape, lengths, masks);
+                     d.batch_of_each();
+                     d.batches_of_sequences(batches);
+                   }});
+}
+
+void add_masks_for_head_size(std::vector<Case>& cases, int size) {
+  const auto name = [&](std::string_view what) { return text("attention_{}_{}", size, what); };
+  const std::vector<int> edges{1, 2, 17, 63, 64, 65, 127, 128, 129, 260};
+  const Heads two{.size = size};
+  const Heads grouped{.size = size, .heads = 4, .key_heads = 2};
+  add_masked(cases, name("edges"), two, edges, {{}}, {150});
+  add_masked(cases, name("causal"), grouped, edges, {{.causal = true}}, {150});
+  add_masked(cases, name("short_reach"), two, edges, {{.reach = 0}, {.reach = 1}, {.reach = 64}}, {60});
+  add_masked(cases, name("long_reach"), {.size = size, .heads = 1}, {257, 530},
+             {{.reach = 255}, {.reach = 256}});
+  add_masked(cases, name("causal_reach"), two, {1, 64, 65, 129, 330},
+             {{.causal = true, .reach = 0}, {.causal = true, .reach = 63}, {.causal = true, .reach = 128}},
+             {60});
+  add_masked(cases, name("bias"), {.size = size, .heads = 2, .key_heads = 1}, {1, 9, 63, 65, 129, 200},
+             {{.bias_reach = 128}, {.causal = true, .bias_reach = 5}, {.reach = 40, .bias_reach = 20}}, {60});
+  add_masked(cases, name("one_query_masks"), {.size = size, .heads = 4, .key_heads = 2, .one_query = true},
+             {1, 2, 33, 64, 65, 66, 129, 300},
+             {{},
+              {.causal = true},
+              {.reach = 0},
+              {.reach = 64},
+              {.bias_reach = 128},
+              {.reach = 256, .bias_reach = 7}},
+             {100});
+}
+
+void add_mask_cases(std::vector<Case>& cases) {
+  for (const int size : {32, 40, 64, 72, 80, 128, 160, 256}) add_masks_for_head_size(cases, size);
+  const std::vector<Mask> each{{.causal = true}, {.reach = 20}, {.reach = 70, .bias_reach = 9}};
+  for (const int size : {64, 72, 256})
+    add_masked(cases, text("small_attention_{}_masks", size), {.size = size}, {1, 17, 150, 64}, each);
+  add_masked(cases, "attention_26_masks", {.size = 26}, {1, 17, 300, 64}, each);
+  add_masked(cases, "attention_64_reach_8192", {}, {8192, 3}, {{.reach = 64}});
+  add_masked(cases, "attention_32_causal_4100", {.size = 32, .heads = 1}, {4100, 3}, {{.causal = true}});
+  add_masked(cases, "attention_128_causal_1100", {.size = 128, .key_heads = 1}, {1100, 3}, {{.causal = true}},
+             {20});
+  // A table with one entry, and one longer than any sequence; and a reach that leaves nothing out.
+  add_masked(cases, "attention_64_bias_tables", {.heads = 3, .scale = 1, .deviation = 0.5F}, {520, 70},
+             {{.bias_reach = 0},
+              {.bias_reach = 128},
+              {.reach = std::numeric_limits<int>::max(), .bias_reach = 600}});
+}
+
 }  // namespace
 
 void add_attention_cases(std::vector<Case>& cases) {
+  add_mask_cases(cases);
   for (const int size : {32, 64}) add_for_head_size(cases, size);
   for (const int size : {1, 8, 26, 80, 128}) {
     cases.push_back({text("attention_{}_ragged", size), [=](Draft& d) {

@@ -14,10 +14,13 @@ const std::vector<Case>& all_cases() {
   static const std::vector<Case> table = [] {
     std::vector<Case> cases;
     add_linear_cases(cases);
+    add_gate_and_rotary_cases(cases);
     add_attention_cases(cases);
     add_row_cases(cases);
     add_crop_cases(cases);
+    add_norm_kind_cases(cases);
     add_chain_cases(cases);
+    add_layer_cases(cases);
     return cases;
   }();
   return table;

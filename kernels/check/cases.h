@@ -1,7 +1,9 @@
 // The one table of cases that checks every back end.
 #pragma once
 
+#include <array>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,10 +24,17 @@ const std::vector<Case>& all_cases();
 
 // The table's parts.
 void add_linear_cases(std::vector<Case>& cases);
+void add_gate_and_rotary_cases(std::vector<Case>& cases);
 void add_attention_cases(std::vector<Case>& cases);
 void add_row_cases(std::vector<Case>& cases);
 void add_crop_cases(std::vector<Case>& cases);
+void add_norm_kind_cases(std::vector<Case>& cases);
 void add_chain_cases(std::vector<Case>& cases);
+void add_layer_cases(std::vector<Case>& cases);
+
+inline constexpr std::array kPoolings{
+    Pooling::kMean,        Pooling::kFirst, Pooling::kLast, Pooling::kMax, Pooling::kSumOverRootLength,
+    Pooling::kWeightedMean};
 
 // Short samples, from which a batch of any number of tokens can be made.
 void add_short_sequences(Draft& draft);
@@ -34,5 +43,16 @@ void add_short_sequences(Draft& draft);
 // those at which a GPU changes its kernels, and its blocks take several tiles each.
 enum class Reach : uint8_t { kSmall, kHundreds, kThousands };
 void add_row_counts(Draft& draft, Reach reach);
+
+struct Projection {
+  int size = 0;  // Of a head.
+  int heads = 0;
+  int key_heads = 0;
+  std::optional<NormStyle> head_norm;
+  double base = 10000;  // Of the frequencies.
+};
+
+// Appends a `Linear` with rotary positions, and returns its Q, K and V.
+std::array<Value, 3> project(Draft& draft, Value in, const Projection& projection);
 
 }  // namespace fuseline::check

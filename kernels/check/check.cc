@@ -4,6 +4,7 @@
 #include <cmath>
 #include <deque>
 #include <memory>
+#include <ranges>
 
 #include "base/status.h"
 
@@ -19,6 +20,7 @@ struct Trial {
   const Picks* picks = nullptr;
   size_t turn = 0;  // Its place among its own case's batches.
   bool timed = false;
+  bool optional_outputs = false;
 };
 
 // The wrong elements of one output.
@@ -36,8 +38,9 @@ class Judge {
 
   std::string describe(const Trial& trial) const {
     const Capacity size = room_for(trial.answers->problem(), *trial.picks);
-    return text("{} in {}, {}batch {} ({} tokens in {} sequences)", trial.answers->name(),
-                dtype_name(precision_), trial.timed ? "timed " : "", trial.turn, size.tokens, size.sequences);
+    return text("{} in {}, {}batch {} ({} tokens in {} sequences{})", trial.answers->name(),
+                dtype_name(precision_), trial.timed ? "timed " : "", trial.turn, size.tokens, size.sequences,
+                trial.optional_outputs ? ", with optional outputs" : "");
   }
 
   void judge(const Trial& trial, const BatchResult& result) {
@@ -66,12 +69,14 @@ class Judge {
     const Answers& answers = *trial.answers;
     const double tolerance = trial.answers->tolerances(precision_)[output];
     const int64_t columns = answers.problem().pass.outputs()[output].columns;
+    const bool wanted = trial.optional_outputs || !answers.problem().pass.is_optional(output);
     size_t size = 0;
-    for (const int pick : *trial.picks) size += answers.expected(output, pick).size();
+    for (const int pick : *trial.picks) size += wanted ? answers.expected(output, pick).size() : 0;
     if (got.size() != size) {
       report(trial, text("output {} has {} elements, not {}", output, got.size(), size));
       return;
     }
+    if (!wanted) return;
 
     Faults faults;
     float largest = 0;
@@ -124,14 +129,19 @@ class Judge {
 
 // The case's batches within `most_tokens`, and a capacity that leaves dead rows after even the largest.
 Capacity choose_batches(Answers& answers, int most_tokens, std::vector<Trial>& trials) {
+  const Pass& pass = answers.problem().pass;
+  const bool has_optional = std::ranges::any_of(std::views::iota(size_t{0}, pass.outputs().size()),
+                                                [&](size_t output) { return pass.is_optional(output); });
   Capacity capacity;
   size_t turn = 0;
   for (const Picks& picks : answers.problem().batches) {
     const Capacity room = room_for(answers.problem(), picks);
-    if (room.tokens > most_tokens) continue;
+    if (room.tokens > most_tokens && room.sequences > 1) continue;
     capacity = {std::max(capacity.tokens, room.tokens + 37), std::max(capacity.sequences, room.sequences + 3),
                 std::max(capacity.image_bytes, room.image_bytes > 0 ? room.image_bytes + 1001 : 0)};
     trials.push_back({.answers = &answers, .picks = &picks, .turn = turn++});
+    if (has_optional)
+      trials.push_back({.answers = &answers, .picks = &picks, .turn = turn++, .optional_outputs = true});
   }
   if (turn == 0)
     fail(Code::kInvalidArgument, "{} has no batch of {} tokens or fewer", answers.name(), most_tokens);
@@ -140,6 +150,8 @@ Capacity choose_batches(Answers& answers, int most_tokens, std::vector<Trial>& t
   timed.turn = turn / 2;
   timed.timed = true;
   trials.push_back(timed);
+  timed.optional_outputs = true;
+  if (has_optional) trials.push_back(timed);
   return capacity;
 }
 
@@ -179,7 +191,9 @@ Verdict run_cases(Backend& backend, std::span<Answers> cases, const CheckOptions
     const Trial& trial = submitting ? trials[next++] : *in_flight.front();
     try {
       if (submitting) {
-        backend.submit(*trial.program, OwnedBatch(trial.answers->problem(), *trial.picks).view(trial.timed));
+        backend.submit(
+            *trial.program,
+            OwnedBatch(trial.answers->problem(), *trial.picks).view(trial.timed, trial.optional_outputs));
         in_flight.push_back(&trial);
       } else {
         in_flight.pop_front();

@@ -39,7 +39,7 @@ class Answers {
 
 struct CheckOptions {
   DType precision = DType::kF32;
-  int most_tokens = std::numeric_limits<int>::max();  // Larger batches are left out.
+  int most_tokens = std::numeric_limits<int>::max();  // Larger batches of several sequences are left out.
 };
 
 struct Verdict {
@@ -50,7 +50,8 @@ struct Verdict {
 };
 
 // Prepares every case on `backend`, with more capacity than its largest batch needs. Then runs their batches
-// in turns, with as many in flight as the device takes, and some of them timed. Open the back end as
+// in turns, with as many in flight as the device takes, and some of them timed. A pass with optional outputs
+// runs each batch with and without them. Open the back end as
 // `guarded`. Throws what the back end throws, with the case and the batch added to the message.
 Verdict run_cases(Backend& backend, std::span<Answers> cases, const CheckOptions& options);
 

@@ -52,6 +52,8 @@ constexpr std::array kProducts{
     Product{.inputs = 64, .outputs = 1536, .activation = kGeluTanh},
     Product{.inputs = 64, .outputs = 1152, .activation = kRelu},
     Product{.inputs = 384, .outputs = 384, .activation = kTanh},
+    Product{.inputs = 64, .outputs = 1000, .activation = kSilu},
+    Product{.inputs = 128, .outputs = 3072, .activation = kQuickGelu, .reach = kThousands},
     Product{.inputs = 64, .outputs = 768, .bias = false},
     Product{.inputs = 72, .outputs = 768, .norm = true},
     Product{.inputs = 64, .outputs = 384, .activation = kGelu, .residual = true, .norm = true},
@@ -60,7 +62,7 @@ constexpr std::array kProducts{
 };
 
 std::string name_of(const Product& product) {
-  constexpr std::array kActivations{"", "_gelu", "_gelu_tanh", "_relu", "_tanh"};
+  constexpr std::array kActivations{"", "_gelu", "_gelu_tanh", "_relu", "_tanh", "_silu", "_quick_gelu"};
   return text("{}linear_{}_to_{}{}{}{}{}{}", product.reach == kSmall ? "small_" : "", product.inputs,
               product.outputs, kActivations[static_cast<int>(product.activation)],
               product.residual ? "_residual" : "", product.norm ? "_norm" : "",
@@ -132,7 +134,7 @@ void row_a_sequence(Draft& d) {
 void far_tails(Draft& d) {
   add_short_sequences(d);
   const Value in = d.input(32, {.deviation = 100});
-  for (const Activation activation : {kGelu, kGeluTanh, kTanh}) {
+  for (const Activation activation : {kGelu, kGeluTanh, kTanh, kSilu, kQuickGelu}) {
     d.pass.output(d.pass.linear({.in = in, .weights = {d.weights(128, 32)}, .activation = activation}));
   }
   add_row_counts(d, kSmall);

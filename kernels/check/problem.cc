@@ -36,8 +36,11 @@ std::vector<float> Draft::numbers(int rows, int columns, Spread spread) {
 }
 
 void Draft::sequences(const std::vector<int>& lengths) {
-  for (const int length : lengths)
-    samples.push_back({.length = length, .normalize = samples.size() % 2 == 0});
+  for (const int length : lengths) {
+    const auto index = static_cast<int>(samples.size());
+    samples.push_back(
+        {.length = length, .normalize = index % 2 == 0, .prompt_rows = (length - 1) * (index % 3) / 2});
+  }
 }
 
 Value Draft::input(int columns, Spread spread, Rows rows) {
@@ -47,7 +50,7 @@ Value Draft::input(int columns, Spread spread, Rows rows) {
   return pass.input({columns, rows});
 }
 
-Value Draft::embed(int hidden, int types, DType stored) {
+Embed Draft::embedding(int hidden, int types, DType stored) {
   constexpr int kWords = 211;
   int longest = 0;
   for (size_t i = 0; i < samples.size(); ++i) {
@@ -61,10 +64,10 @@ Value Draft::embed(int hidden, int types, DType stored) {
   samples.front().ids.front() = 0;
   samples.back().ids.back() = kWords - 1;
   constexpr Spread kTable{.deviation = 0.05F, .row_mean = 0.02F};
-  return pass.embed({.words = tensor(kWords, hidden, kTable, stored),
-                     .positions = tensor(longest, hidden, kTable, stored),
-                     .types = types > 0 ? tensor(types, hidden, kTable, stored) : Tensor{},
-                     .norm = norm(hidden, 1, 1e-12F)});
+  return {.words = tensor(kWords, hidden, kTable, stored),
+          .positions = tensor(longest, hidden, kTable, stored),
+          .types = types > 0 ? tensor(types, hidden, kTable, stored) : Tensor{},
+          .norm = norm(hidden, 1, 1e-12F)};
 }
 
 Value Draft::images(const Resize& op, const std::vector<ImageSize>& sizes) {
@@ -96,10 +99,14 @@ LinearWeights Draft::weights(int outputs, int inputs, float gain, DType stored) 
           tensor(1, outputs, {.deviation = 0.5F}, stored)};
 }
 
-NormWeights Draft::norm(int columns, float outliers, float epsilon) {
+NormWeights Draft::norm(const NormStyle& style, int columns, float outliers, float epsilon) {
   std::vector<float> gains = numbers(1, columns, {.deviation = 0.25F});
-  for (int c = 0; c < columns; ++c) gains[c] = (1 + gains[c]) * (is_outlier(c) ? outliers : 1);
-  return {Tensor::from(std::move(gains), 1, columns), tensor(1, columns, {.deviation = 0.3F}), epsilon};
+  const float implied = style.kind == NormKind::kGemma ? 1 : 0;
+  for (int c = 0; c < columns; ++c) gains[c] = (1 + gains[c]) * (is_outlier(c) ? outliers : 1) - implied;
+  return {.gain = Tensor::from(std::move(gains), 1, columns),
+          .bias = style.bias ? tensor(1, columns, {.deviation = 0.3F}) : Tensor{},
+          .epsilon = epsilon,
+          .kind = style.kind};
 }
 
 void Draft::batches_of_tokens(std::span<const int> counts) {
@@ -145,7 +152,8 @@ OwnedBatch::OwnedBatch(const Problem& problem, const Picks& picks)
                           .ids = sample.ids,
                           .type_ids = sample.type_ids,
                           .image = {sample.pixels.data(), sample.width, sample.height},
-                          .normalize = sample.normalize});
+                          .normalize = sample.normalize,
+                          .prompt_rows = sample.prompt_rows});
     for (size_t i = 0; i < inputs_.size(); ++i) {
       inputs_[i].insert(inputs_[i].end(), sample.inputs[i].begin(), sample.inputs[i].end());
     }

@@ -21,6 +21,7 @@ struct Sample {
   int width = 0;
   int height = 0;
   bool normalize = false;
+  int prompt_rows = 0;
   std::vector<std::vector<float>> inputs;  // Its rows of each `Input`.
 };
 
@@ -43,6 +44,18 @@ struct Spread {
   float outliers = 1;  // Multiplies a few columns, as in trained checkpoints.
 };
 
+struct NormStyle {
+  std::string_view name;
+  NormKind kind = NormKind::kLayer;
+  bool bias = false;
+};
+
+inline constexpr NormStyle kLayerNorm{"layer", NormKind::kLayer, true};
+inline constexpr NormStyle kBareLayerNorm{"layer_no_bias", NormKind::kLayer};
+inline constexpr NormStyle kRmsNorm{"rms", NormKind::kRms};
+inline constexpr NormStyle kBiasedRmsNorm{"rms_bias", NormKind::kRms, true};
+inline constexpr NormStyle kGemmaNorm{"gemma", NormKind::kGemma};
+
 struct ImageSize {
   int width, height;
 };
@@ -52,18 +65,26 @@ class Draft : public Problem {
  public:
   explicit Draft(std::string_view name);
 
-  // Every other sample asks for `normalize`.
+  // Every other sample asks for `normalize`. Prompts take none, half, or all but one of the rows.
   void sequences(const std::vector<int>& lengths);
 
   // Each appends a step, and gives the samples what it reads. `images` also makes the samples.
   Value input(int columns, Spread spread = {}, Rows rows = Rows::kTokens);
-  Value embed(int hidden, int types, DType stored = DType::kF32);
+  Value embed(int hidden, int types, DType stored = DType::kF32) {
+    return pass.embed(embedding(hidden, types, stored));
+  }
   Value images(const Resize& op, const std::vector<ImageSize>& sizes);
+
+  // The op that `embed` appends, for a case that changes it first. Gives the samples their ids.
+  Embed embedding(int hidden, int types, DType stored = DType::kF32);
 
   Tensor tensor(int rows, int columns, Spread spread = {}, DType stored = DType::kF32);
   // With a bias. They multiply the deviation of their input by `gain`.
   LinearWeights weights(int outputs, int inputs, float gain = 1, DType stored = DType::kF32);
-  NormWeights norm(int columns, float outliers = 1, float epsilon = 1e-5F);
+  NormWeights norm(const NormStyle& style, int columns, float outliers = 1, float epsilon = 1e-5F);
+  NormWeights norm(int columns, float outliers = 1, float epsilon = 1e-5F) {
+    return norm(kLayerNorm, columns, outliers, epsilon);
+  }
 
   // Batches of random samples with exactly these many tokens. The shortest sample must divide each count and
   // each other sample's length.
@@ -86,7 +107,9 @@ class OwnedBatch {
   OwnedBatch(const OwnedBatch&) = delete;
   OwnedBatch& operator=(const OwnedBatch&) = delete;
 
-  Batch view(bool timed = false) const { return {sequences_, input_views_, timed}; }
+  Batch view(bool timed = false, bool optional_outputs = false) const {
+    return {sequences_, input_views_, timed, optional_outputs};
+  }
 
  private:
   std::vector<Sequence> sequences_;

@@ -1,4 +1,6 @@
 // One `Embed`, `Norm`, `Pool` or `Resize` at a time.
+#include <algorithm>
+
 #include "base/status.h"
 #include "kernels/check/cases.h"
 
@@ -10,6 +12,41 @@ void embed(Draft& d, int hidden, int types, DType stored, const std::vector<int>
   d.pass.output(d.embed(hidden, types, stored));
   d.batch_of_all();
   d.batches_of_sequences(batches);
+}
+
+// `change` takes parts of BERT's embedding away, or adds to it.
+void other_embed(Draft& d, int hidden, void (*change)(Draft&, Embed&)) {
+  d.sequences({1, 2, 7, 33, 300, 12});
+  Embed op = d.embedding(hidden, 1);
+  change(d, op);
+  d.pass.output(d.pass.embed(op));
+  d.batch_of_all();
+  d.batches_of_sequences({1, 40});
+}
+
+void words_alone(Draft& /*d*/, Embed& op) { op = {.words = op.words}; }
+void scaled_words(Draft& /*d*/, Embed& op) { op = {.words = op.words, .scale = 27.7F}; }
+void scaled_without_norm(Draft& /*d*/, Embed& op) { op.norm = {}, op.scale = 3; }
+
+void no_positions(Draft& d, Embed& op) {
+  op.positions = {};
+  op.norm = d.norm(kRmsNorm, static_cast<int>(op.words.columns));
+}
+
+// The longest sample has no padding and so takes the table's last row. The others start, end or are broken
+// up by it.
+void padding(Draft& d, Embed& op) {
+  constexpr int kPadding = 1;
+  const int64_t longest = op.positions.rows;
+  op.padding_id = kPadding;
+  op.positions = d.tensor(static_cast<int>(longest) + kPadding + 1, static_cast<int>(op.words.columns),
+                          {.deviation = 0.05F});
+  for (Sample& sample : d.samples) {
+    std::ranges::replace(sample.ids, kPadding, 5);
+    for (int t = 0; t < sample.length && sample.length < longest; ++t) {
+      if (t % 5 == 0 || t % 7 >= 5) sample.ids[t] = kPadding;
+    }
+  }
 }
 
 void norm(Draft& d, int columns, Spread spread, float epsilon, Reach reach) {
@@ -31,9 +68,23 @@ void norm_of_slices(Draft& d) {
 
 void pool_every_way(Draft& d, Value in) {
   using enum Pooling;
-  for (const Pooling pooling : {kMean, kFirst, kLast, kMax, kSumOverRootLength}) {
+  for (const Pooling pooling : kPoolings) {
     for (const bool normalize : {false, true}) d.pass.output(d.pass.pool({in, pooling, normalize}));
+    d.pass.output(d.pass.pool({.in = in, .pooling = pooling, .skips_prompt = true}));
   }
+  d.pass.output(d.pass.pool({.in = in, .pooling = kFirst, .also = {kMax, kMean}}));
+  d.pass.output(
+      d.pass.pool({.in = in, .pooling = kWeightedMean, .skips_prompt = true, .also = {kLast, kFirst}}));
+}
+
+// SPLADE's last steps: a score for every word of the vocabulary, and each one's largest.
+void pool_of_a_vocabulary(Draft& d) {
+  d.sequences({1, 2, 9, 35});
+  const Value scores = d.pass.linear({.in = d.input(32), .weights = {d.weights(30522, 32)}});
+  d.pass.output(d.pass.pool({scores, Pooling::kMax}));
+  d.pass.output(d.pass.pool({.in = scores, .normalize = true, .skips_prompt = true}));
+  d.batch_of_all();
+  d.batches_of_sequences({1, 50});
 }
 
 void pool(Draft& d, int columns, const std::vector<int>& lengths, const std::vector<int>& batches) {
@@ -97,6 +148,13 @@ void add_row_cases(std::vector<Case>& cases) {
        {"embed_768_stored_fp16", [](Draft& d) { embed(d, 768, 3, DType::kF16, {1, 100}); }},
        {"embed_1024_no_types", [](Draft& d) { embed(d, 1024, 0, DType::kBF16, {2}); }},
        {"embed_72", [](Draft& d) { embed(d, 72, 1, DType::kF32, {2}); }},
+       {"small_embed_words_alone", [](Draft& d) { other_embed(d, 72, words_alone); }},
+       {"embed_4096_words_alone", [](Draft& d) { other_embed(d, 4096, words_alone); }},
+       {"embed_768_scaled_words", [](Draft& d) { other_embed(d, 768, scaled_words); }},
+       {"embed_128_scaled_without_norm", [](Draft& d) { other_embed(d, 128, scaled_without_norm); }},
+       {"embed_1152_no_positions", [](Draft& d) { other_embed(d, 1152, no_positions); }},
+       {"small_embed_padding_id", [](Draft& d) { other_embed(d, 64, padding); }},
+       {"embed_768_padding_id", [](Draft& d) { other_embed(d, 768, padding); }},
        {"small_norm", [](Draft& d) { norm(d, 72, {}, 1e-5F, kSmall); }},
        {"norm_384", [](Draft& d) { norm(d, 384, {}, 1e-12F, kThousands); }},
        {"norm_768_large_mean", [](Draft& d) { norm(d, 768, {.row_mean = 100}, 1e-12F, kHundreds); }},
@@ -109,6 +167,8 @@ void add_row_cases(std::vector<Case>& cases) {
        {"pool_384", [](Draft& d) { pool(d, 384, {1, 1, 2, 7, 8, 9, 31, 32, 33, 129}, {1, 600, 3}); }},
        {"pool_768_long", [](Draft& d) { pool(d, 768, {512, 197, 2000, 255}, {1}); }},
        {"pool_10", [](Draft& d) { pool(d, 10, {1, 2, 33, 8, 70, 1, 5, 4, 3, 16}, {50}); }},
+       {"pool_4096", [](Draft& d) { pool(d, 4096, {1, 2, 33, 8, 20}, {9}); }},
+       {"pool_vocabulary", pool_of_a_vocabulary},
        {"pool_slices", pool_of_slices},
        {"pool_zeros", pool_of_zeros}});
   add_resize_cases(cases, Filter::kBilinear, "bilinear");

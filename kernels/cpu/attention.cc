@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/cpu/attend.h"
 #include "kernels/cpu/kernel.h"
 
 namespace fuseline::cpu {
@@ -9,9 +10,10 @@ namespace {
 
 class AttentionKernel final : public Kernel {
  public:
-  AttentionKernel(const Attention& op, Setup& setup) : op_(op) {
-    setup.scratch_floats =
-        std::max(setup.scratch_floats, HeadTask::scratch_floats(setup.capacity.tokens, op.head_size()));
+  AttentionKernel(const Attention& op, Setup& setup)
+      : op_(op), bias_(setup.copy(op.bias)), bias_reach_(op.bias_reach()) {
+    op_.bias = {};
+    setup.scratch_floats = std::max(setup.scratch_floats, HeadTask::scratch_floats(op.head_size()));
     blocks_.reserve(setup.capacity.sequences + setup.capacity.tokens / kQueriesATask);
   }
 
@@ -24,32 +26,41 @@ class AttentionKernel final : public Kernel {
       }
     }
     const int size = op_.head_size();
+    const View bias{bias_.floats(), 2 * bias_reach_ + 1};
     run.team.for_each(std::ssize(blocks_) * op_.heads, [&](int64_t task, int thread) {
       const Block& block = blocks_[task / op_.heads];
       const int64_t head = task % op_.heads;
       const int64_t key_head = head / (op_.heads / op_.key_heads);
       const int first_key = run.offsets[block.sequence];
+      const int keys = run.offsets[block.sequence + 1] - first_key;
+      const int reach = std::min(op_.reach.value_or(keys), keys);
       attend({.q = run.view(op_.q).at(block.first, head * size),
               .k = run.view(op_.k).at(first_key, key_head * size),
               .v = run.view(op_.v).at(first_key, key_head * size),
               .out = out.at(block.first, head * size),
+              .first_place = block.first - run.first_row(op_.q.rows, block.sequence),
               .queries = block.queries,
-              .keys = run.offsets[block.sequence + 1] - first_key,
+              .keys = keys,
               .size = size,
-              .scale = op_.scale},
+              .scale = op_.scale,
+              .before = reach,
+              .after = op_.causal ? 0 : reach,
+              .bias = bias ? bias.row(head) + bias_reach_ : nullptr,
+              .bias_reach = bias_reach_},
              run.scratch.row(thread));
     });
   }
 
  private:
-  // Enough to pay for the task's copy of K and V.
-  static constexpr int kQueriesATask = 256;
+  static constexpr int kQueriesATask = HeadTask::kMostQueries;
 
   struct Block {
     int sequence, first, queries;
   };
 
   Attention op_;
+  Buffer bias_;
+  int bias_reach_;
   std::vector<Block> blocks_;  // Of the current batch.
 };
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 #include <fstream>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -42,15 +43,19 @@ class CpuProgram final : public HostProgram {
       : HostProgram(pass, capacity), workspace_(workspace), outputs_(pass.outputs()) {
     Setup setup{
         .pass = pass, .capacity = capacity, .team = workspace.team, .deterministic = workspace.deterministic};
+    for (size_t i = 0; i < outputs_.size(); ++i) optional_outputs_.push_back(pass.is_optional(i));
+    const std::vector<bool> optional = pass.optional_steps();
     for (const Step& step : pass.steps()) {
       steps_.push_back(
           {.kernel = std::visit([&](const auto& op) { return make_kernel(op, step.out, setup); }, step.op),
            .name = step.name,
-           .work = WorkModel(step, DType::kF32)});
+           .work = WorkModel(step, DType::kF32),
+           .optional = optional[step.out.id]});
     }
     scratch_floats_ = setup.scratch_floats;
     place_values(pass);
     offsets_.reserve(capacity.sequences + 1);
+    places_.resize(capacity.tokens);
     if (plan_.bytes > workspace.arena.bytes()) {
       const auto growth = static_cast<int64_t>(plan_.bytes - workspace.arena.bytes());
       workspace.arena = Buffer(plan_.bytes);
@@ -65,21 +70,27 @@ class CpuProgram final : public HostProgram {
   BatchResult run(const Batch& batch, const BatchShape& shape) override {
     if (workspace_.guarded) std::memset(workspace_.arena.data(), kPoison, plan_.bytes);
     offsets_.assign(1, 0);
-    for (const Sequence& sequence : batch.sequences) offsets_.push_back(offsets_.back() + sequence.length);
+    for (const Sequence& sequence : batch.sequences) {
+      std::iota(places_.data() + offsets_.back(), places_.data() + offsets_.back() + sequence.length, 0);
+      offsets_.push_back(offsets_.back() + sequence.length);
+    }
     // Another program may have moved the arena.
     for (size_t i = 0; i < views_.size(); ++i) views_[i] = {at(i), placed_[i].columns};
-    const Run run{batch, shape, workspace_.team, offsets_, views_, {at(views_.size()), scratch_floats_}};
+    const Run run{
+        batch, shape, workspace_.team, offsets_, places_, views_, {at(views_.size()), scratch_floats_}};
 
     BatchResult result;
     Stopwatch stopwatch;
     for (size_t i = 0; i < steps_.size(); ++i) {
+      if (steps_[i].optional && !batch.optional_outputs) continue;
       steps_[i].kernel->run(run, views_[i]);
       if (batch.timed) result.kernels.push_back({steps_[i].name, stopwatch.lap(), steps_[i].work(shape)});
     }
     size_t next_copy = steps_.size();
-    for (const Value& value : outputs_) {
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const Value& value = outputs_[i];
       View dense = run.view(value);
-      const int rows = shape.rows(value.rows);
+      const int rows = optional_outputs_[i] && !batch.optional_outputs ? 0 : shape.rows(value.rows);
       if (dense.stride != value.columns) {
         dense = views_[next_copy++];
         for (int r = 0; r < rows; ++r) std::copy_n(run.view(value).row(r), value.columns, dense.row(r));
@@ -95,6 +106,7 @@ class CpuProgram final : public HostProgram {
     std::unique_ptr<Kernel> kernel;
     std::string_view name;
     WorkModel work;
+    bool optional = false;
   };
 
   // The arena holds each step's result, then a dense copy of each output that is a slice, then the scratch.
@@ -140,11 +152,13 @@ class CpuProgram final : public HostProgram {
   Workspace& workspace_;
   std::vector<ReadyStep> steps_;
   std::vector<Value> outputs_;
+  std::vector<bool> optional_outputs_;
   std::vector<Value> placed_;
   ArenaPlan plan_;
   int64_t scratch_floats_ = 0;
   int64_t weight_bytes_ = 0;
-  std::vector<int> offsets_;  // Of the current batch, as are the views.
+  std::vector<int> offsets_;  // Of the current batch, as are the places and the views.
+  std::vector<int> places_;
   std::vector<View> views_;
 };
 

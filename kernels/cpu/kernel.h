@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -22,6 +23,7 @@ struct Setup {
   const Team& team;
   bool deterministic = true;  // See `BackendOptions`.
   GemmCache gemms;
+  std::map<std::vector<float>, std::shared_ptr<const Buffer>> turns;  // Rotary tables, by their frequencies.
   int64_t weight_bytes = 0;
   int64_t scratch_floats = 0;  // The most that a kernel needs on each thread; whole cache lines.
 
@@ -36,6 +38,7 @@ struct Run {
   const BatchShape& shape;
   const Team& team;
   std::span<const int> offsets;  // Each sequence's first token, then their total.
+  std::span<const int> places;   // Each token's, in its sequence.
   std::span<const View> values;  // Each step's result.
   View scratch;                  // A row a thread.
 
@@ -68,20 +71,20 @@ class Kernel {
 
 class RowNorm {
  public:
-  RowNorm(const NormWeights& weights, Setup& setup)
-      : gain_(setup.copy(weights.gain)),
-        bias_(setup.copy(weights.bias)),
-        columns_(static_cast<int>(weights.gain.columns)),
-        epsilon_(weights.epsilon) {}
+  // The weights may be absent. Releases their pages.
+  RowNorm(const NormWeights& weights, Setup& setup);
 
-  explicit operator bool() const { return gain_.bytes() > 0; }
-  void apply(float* row) const { normalize_row(row, gain_.floats(), bias_.floats(), columns_, epsilon_); }
+  explicit operator bool() const { return !factors_.empty(); }
+  void apply(float* out, const float* in) const {
+    normalize_row(out, in, static_cast<int>(factors_.size()),
+                  {factors_.data(), offsets_.data(), epsilon_, subtracts_mean_});
+  }
 
  private:
-  Buffer gain_;
-  Buffer bias_;
-  int columns_;
+  std::vector<float> factors_;
+  std::vector<float> offsets_;
   float epsilon_;
+  bool subtracts_mean_;
 };
 
 std::unique_ptr<Kernel> make_kernel(const Input& op, Value out, Setup& setup);

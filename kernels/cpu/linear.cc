@@ -1,27 +1,29 @@
 // The result is cut into tiles of rows by a panel of columns. A thread multiplies a tile, and finishes it
 // while it is still in that core's cache.
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "kernels/cpu/kernel.h"
+#include "kernels/cpu/rotary.h"
 
 namespace fuseline::cpu {
 namespace {
 
 // oneDNN packs weights in blocks of 64 columns. Wide panels read the input less often, but a batch of one
 // short text still needs a panel for every thread.
-int panel_width(int columns, int threads) { return 64 * std::clamp(columns / 64 / threads, 1, 3); }
-
-// Rows of several matrices, counted as if they were stacked.
-void read_stacked_row(const std::vector<LinearWeights>& parts, int64_t row, float* out) {
-  for (const LinearWeights& part : parts) {
-    if (row < part.matrix.rows) {
-      part.matrix.read_row(row, out);
-      return;
-    }
-    row -= part.matrix.rows;
-  }
+int panel_width(const Linear& op, int columns, int threads) {
+  const int width = 64 * std::clamp(columns / 64 / threads, 1, 3);
+  if (!op.rotary) return width;
+  const int head = op.rotary.head_size();  // A head is finished in one piece.
+  return head * std::max(width / head, 1);
 }
+
+// A row of one of an op's matrices.
+struct WeightRow {
+  size_t part = 0;
+  int64_t row = 0;
+};
 
 class LinearKernel final : public Kernel {
  public:
@@ -29,11 +31,13 @@ class LinearKernel final : public Kernel {
       : in_(op.in),
         residual_(op.residual),
         activation_(op.activation),
-        bias_(out.columns),
+        gated_(op.gated),
+        bias_(out.columns * size_t{op.gated ? 2U : 1U}),
         positions_(setup.copy(op.positions)),
         period_(op.positions.rows),
         norm_(op.norm, setup) {
-    plan_panels(out.columns, setup);
+    if (op.rotary) rotary_.emplace(op, setup);
+    plan_panels(op, setup);
     pack(op.weights, setup);
     tile_starts_.reserve(setup.capacity.tokens / kShortestTile + 2);
   }
@@ -48,21 +52,29 @@ class LinearKernel final : public Kernel {
       const Panel& panel = panels_[task % panels];
       const int first = tile_starts_[task / panels];
       const int end = tile_starts_[task / panels + 1];
-      panel.gemm->multiply(in.row(first), weights_.data() + panel.offset, &bias_[panel.first],
-                           out.row(first) + panel.first, end - first, thread);
+      const View sums = gated_ ? View{run.scratch.row(thread), panel.columns} : out.at(first, panel.first);
+      panel.gemm->multiply(in.row(first), weights_.data() + panel.offset, &bias_[panel.first], sums.data,
+                           end - first, thread);
       for (int r = first; r < end; ++r) {
-        float* x = out.row(r) + panel.first;
+        float* x = sums.row(r - first);
+        if (gated_) {
+          gate_row(out.row(r) + panel.first / 2, x, x + panel.columns / 2, panel.columns / 2, activation_);
+          continue;
+        }
+        if (rotary_) rotary_->apply(out.row(r), panel.first, panel.columns, run.places[r]);
         activate_row(x, panel.columns, activation_);
         if (residual) add_row(x, residual.row(r) + panel.first, panel.columns);
         if (positions) add_row(x, positions.row(r % period_) + panel.first, panel.columns);
       }
     });
-    if (norm_) run.for_each_row(in_.rows, [&](int r) { norm_.apply(out.row(r)); });
+    if (norm_) run.for_each_row(in_.rows, [&](int r) { norm_.apply(out.row(r), out.row(r)); });
   }
 
  private:
   static constexpr int kShortestTile = 48;
 
+  // Columns of the product. With a gate there are two for each of the result's: a panel holds some gates and
+  // then their values, and its product goes to the scratch.
   struct Panel {
     int first = 0;
     int columns = 0;
@@ -70,14 +82,17 @@ class LinearKernel final : public Kernel {
     std::shared_ptr<const Gemm> gemm;
   };
 
-  void plan_panels(int columns, Setup& setup) {
-    const int width = panel_width(columns, setup.team.threads());
+  void plan_panels(const Linear& op, Setup& setup) {
+    const auto columns = static_cast<int>(bias_.size());
+    const int width = panel_width(op, columns, setup.team.threads());
+    if (gated_) setup.scratch_floats = std::max(setup.scratch_floats, int64_t{Gemm::kTallest} * width);
     size_t bytes = 0;
     for (int first = 0; first < columns; first += width) {
+      const int count = std::min(width, columns - first);
       const GemmShape shape{.depth = in_.columns,
-                            .columns = std::min(width, columns - first),
+                            .columns = count,
                             .in_stride = setup.stride(in_),
-                            .out_stride = columns};
+                            .out_stride = gated_ ? count : columns};
       std::shared_ptr<const Gemm>& gemm = setup.gemms[shape];
       if (!gemm) {
         setup.team.for_each(1, [&](int64_t, int) {
@@ -91,19 +106,33 @@ class LinearKernel final : public Kernel {
     setup.weight_bytes += static_cast<int64_t>(bytes + bias_.size() * sizeof(float));
   }
 
+  WeightRow source(const std::vector<LinearWeights>& parts, const Panel& panel, int column) const {
+    if (gated_) {
+      const int half = panel.columns / 2;
+      return {column < half ? 0U : 1U, panel.first / 2 + column % half};
+    }
+    WeightRow at{.row = panel.first + column};
+    while (at.row >= parts[at.part].matrix.rows) at.row -= parts[at.part++].matrix.rows;
+    return at;
+  }
+
   void pack(const std::vector<LinearWeights>& parts, const Setup& setup) {
+    std::vector<std::vector<float>> biases;
+    biases.reserve(parts.size());
+    for (const LinearWeights& part : parts) biases.push_back(part.bias.floats());
     const int64_t panel_floats = int64_t{panels_.front().columns} * in_.columns;
     const Buffer staging(setup.team.threads() * panel_floats * sizeof(float));
     setup.team.for_each(std::ssize(panels_), [&](int64_t task, int thread) {
       const Panel& panel = panels_[task];
       const View dense{staging.floats() + thread * panel_floats, in_.columns};
-      for (int c = 0; c < panel.columns; ++c) read_stacked_row(parts, panel.first + c, dense.row(c));
+      for (int c = 0; c < panel.columns; ++c) {
+        const auto [part, row] = source(parts, panel, c);
+        parts[part].matrix.read_row(row, dense.row(c));
+        if (parts[part].bias) bias_[panel.first + c] = biases[part][row];
+      }
       panel.gemm->pack(dense.data, weights_.data() + panel.offset, thread);
     });
-    float* bias = bias_.data();
     for (const LinearWeights& part : parts) {
-      if (part.bias) part.bias.read_row(0, bias);
-      bias += part.matrix.rows;
       part.matrix.release_pages();
       part.bias.release_pages();
     }
@@ -124,6 +153,8 @@ class LinearKernel final : public Kernel {
   Value in_;
   Value residual_;
   Activation activation_;
+  bool gated_;
+  std::optional<RowRotary> rotary_;
   std::vector<Panel> panels_;
   Buffer weights_;
   std::vector<float> bias_;

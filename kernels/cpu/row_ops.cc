@@ -1,6 +1,8 @@
 // The steps that only stream through rows: inputs, embeddings, patches, norms and pooling.
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <utility>
 
 #include "kernels/cpu/kernel.h"
 
@@ -23,9 +25,13 @@ class EmbedKernel final : public Kernel {
       : words_(setup.copy(op.words)),
         positions_(setup.copy(op.positions)),
         types_(setup.copy(op.types)),
-        norm_(op.norm, setup) {}
+        norm_(op.norm, setup),
+        scale_(op.scale),
+        padding_id_(op.padding_id),
+        counted_(op.padding_id ? setup.capacity.tokens : 0) {}
 
   void run(const Run& run, View out) override {
+    if (padding_id_) count_positions(run.batch, *padding_id_);
     const auto hidden = static_cast<int>(out.stride);
     const View words{words_.floats(), hidden};
     const View positions{positions_.floats(), hidden};
@@ -33,20 +39,32 @@ class EmbedKernel final : public Kernel {
     run.for_each_row(Rows::kTokens, [&](int r) {
       const auto s = std::ranges::upper_bound(run.offsets, r) - run.offsets.begin() - 1;
       const Sequence& sequence = run.batch.sequences[s];
-      const int place = r - run.offsets[s];
+      const int place = run.places[r];
       float* x = out.row(r);
-      std::copy_n(words.row(sequence.ids[place]), hidden, x);
+      std::fill_n(x, hidden, 0.0F);
+      add_multiple(x, words.row(sequence.ids[place]), hidden, scale_);
       if (types) add_row(x, types.row(sequence.type_ids.empty() ? 0 : sequence.type_ids[place]), hidden);
-      add_row(x, positions.row(place), hidden);
-      norm_.apply(x);
+      if (positions) add_row(x, positions.row(padding_id_ ? counted_[r] : place), hidden);
+      if (norm_) norm_.apply(x, x);
     });
   }
 
  private:
+  void count_positions(const Batch& batch, int32_t padding_id) {
+    auto next = counted_.begin();
+    for (const Sequence& sequence : batch.sequences) {
+      int position = padding_id;
+      for (const int32_t id : sequence.ids) *next++ = id == padding_id ? id : ++position;
+    }
+  }
+
   Buffer words_;
   Buffer positions_;
   Buffer types_;
   RowNorm norm_;
+  float scale_;
+  std::optional<int32_t> padding_id_;
+  std::vector<int> counted_;  // With a padding id: each token's row of the positions.
 };
 
 class ResizeKernel final : public Kernel {
@@ -86,54 +104,89 @@ class ResizeKernel final : public Kernel {
 
 class NormKernel final : public Kernel {
  public:
-  NormKernel(const Norm& op, Setup& setup) : in_(op.in), residual_(op.residual), norm_(op.weights, setup) {}
+  NormKernel(const Norm& op, Setup& setup)
+      : in_(op.in),
+        residual_(op.residual),
+        inner_(op.inner, setup),
+        norm_(op.weights, setup),
+        keeps_sum_(op.keeps_sum) {}
 
   void run(const Run& run, View out) override {
     const View in = run.view(in_);
     const View residual = run.view(residual_);
+    const View sums = keeps_sum_ ? out.at(0, in_.columns) : out;
     run.for_each_row(in_.rows, [&](int r) {
-      std::copy_n(in.row(r), in_.columns, out.row(r));
-      if (residual) add_row(out.row(r), residual.row(r), in_.columns);
-      norm_.apply(out.row(r));
+      if (inner_) {
+        inner_.apply(sums.row(r), in.row(r));
+      } else {
+        std::copy_n(in.row(r), in_.columns, sums.row(r));
+      }
+      if (residual) add_row(sums.row(r), residual.row(r), in_.columns);
+      norm_.apply(out.row(r), sums.row(r));
     });
   }
 
  private:
   Value in_;
   Value residual_;
+  RowNorm inner_;
   RowNorm norm_;
+  bool keeps_sum_;
 };
 
 class PoolKernel final : public Kernel {
  public:
-  explicit PoolKernel(const Pool& op) : op_(op) {}
+  explicit PoolKernel(Pool op) : op_(std::move(op)) {}
 
   void run(const Run& run, View out) override {
-    const View in = run.view(op_.in);
-    run.team.for_each(run.shape.sequences, [&](int64_t s, int /*thread*/) {
+    const int columns = op_.in.columns;
+    const int strips = (columns + kStrip - 1) / kStrip;
+    run.team.for_each(int64_t{run.shape.sequences} * strips, [&](int64_t task, int /*thread*/) {
+      const int64_t s = task / strips;
+      const auto left = static_cast<int>(task % strips) * kStrip;
       const int first = run.first_row(op_.in.rows, s);
-      const std::span<float> x(out.row(s), op_.in.columns);
-      pool(in.at(first, 0), run.first_row(op_.in.rows, s + 1) - first, x);
-      if (op_.normalize && run.batch.sequences[s].normalize) {
-        double squares = 0;
-        for (const double value : x) squares += value * value;
-        divide(x, std::max(std::sqrt(squares), 1e-12));
+      const View in = run.view(op_.in).at(first, left);
+      const int begin =
+          op_.skips_prompt && op_.in.rows == Rows::kTokens ? run.batch.sequences[s].prompt_rows : 0;
+      const int end = run.first_row(op_.in.rows, s + 1) - first;
+      for (size_t i = 0; i <= op_.also.size(); ++i) {
+        const std::span<float> x(out.row(s) + i * columns + left, std::min(kStrip, columns - left));
+        pool(i == 0 ? op_.pooling : op_.also[i - 1], in, begin, end, x);
       }
+    });
+    if (!op_.normalize) return;
+    run.for_each_row(Rows::kSequences, [&](int s) {
+      if (!run.batch.sequences[s].normalize) return;
+      const std::span<float> x(out.row(s), columns);
+      double squares = 0;
+      for (const double value : x) squares += value * value;
+      divide(x, std::max(std::sqrt(squares), 1e-12));
     });
   }
 
  private:
+  // Columns a task. A row as wide as a vocabulary is shared out, and each part of the result stays cached.
+  static constexpr int kStrip = 2048;
+
   static void divide(std::span<float> x, double divisor) {
     for (float& value : x) value /= static_cast<float>(divisor);
   }
 
-  void pool(View in, int length, std::span<float> x) const {
-    std::copy_n(in.row(op_.pooling == Pooling::kLast ? length - 1 : 0), x.size(), x.begin());
-    if (op_.pooling == Pooling::kFirst || op_.pooling == Pooling::kLast) return;
-    const auto combine = op_.pooling == Pooling::kMax ? max_row : add_row;
-    for (int r = 1; r < length; ++r) combine(x.data(), in.row(r), op_.in.columns);
-    if (op_.pooling == Pooling::kMean) divide(x, length);
-    if (op_.pooling == Pooling::kSumOverRootLength) divide(x, std::sqrt(length));
+  // Of the rows from place `begin` to before `end`.
+  static void pool(Pooling pooling, View in, int begin, int end, std::span<float> x) {
+    const auto columns = static_cast<int>(x.size());
+    if (pooling == Pooling::kWeightedMean) {
+      std::ranges::fill(x, 0.0F);
+      for (int r = begin; r < end; ++r) add_multiple(x.data(), in.row(r), columns, static_cast<float>(r + 1));
+      divide(x, (end - begin) * (end + begin + 1.0) / 2);
+      return;
+    }
+    std::copy_n(in.row(pooling == Pooling::kLast ? end - 1 : begin), columns, x.begin());
+    if (pooling == Pooling::kFirst || pooling == Pooling::kLast) return;
+    const auto combine = pooling == Pooling::kMax ? max_row : add_row;
+    for (int r = begin + 1; r < end; ++r) combine(x.data(), in.row(r), columns);
+    if (pooling == Pooling::kMean) divide(x, end - begin);
+    if (pooling == Pooling::kSumOverRootLength) divide(x, std::sqrt(end - begin));
   }
 
   Pool op_;
@@ -152,6 +205,16 @@ Buffer Setup::copy(const Tensor& tensor) {
   tensor.release_pages();
   weight_bytes += static_cast<int64_t>(buffer.bytes());
   return buffer;
+}
+
+RowNorm::RowNorm(const NormWeights& weights, Setup& setup)
+    : factors_(weights.factors()),
+      offsets_(weights.offsets()),
+      epsilon_(weights.epsilon),
+      subtracts_mean_(weights.subtracts_mean()) {
+  weights.gain.release_pages();
+  weights.bias.release_pages();
+  setup.weight_bytes += static_cast<int64_t>(2 * factors_.size() * sizeof(float));
 }
 
 std::unique_ptr<Kernel> make_kernel(const Input& /*op*/, Value out, Setup& setup) {

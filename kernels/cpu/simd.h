@@ -7,6 +7,9 @@
 
 namespace fuseline::cpu {
 
+// No vector is wider than this many floats, which are one cache line.
+inline constexpr int kMostLanes = 16;
+
 // A window on a row-major matrix.
 struct View {
   float* data = nullptr;
@@ -20,36 +23,29 @@ struct View {
 // x += other
 void add_row(float* x, const float* other, int columns);
 
+// x += factor * other
+void add_multiple(float* x, const float* other, int columns, float factor);
+
 // x = max(x, other), where NaN wins.
 void max_row(float* x, const float* other, int columns);
 
 // x = activation(x)
 void activate_row(float* x, int columns, Activation activation);
 
-// LayerNorm, in place.
-void normalize_row(float* x, const float* gain, const float* bias, int columns, float epsilon);
+// out = activation(gate) * value
+void gate_row(float* out, const float* gate, const float* value, int columns, Activation activation);
 
-// One head's attention for some of a sequence's queries.
-struct HeadTask {
-  View q;  // [queries, size]
-  View k;  // [keys, size]
-  View v;
-  View out;
-  int queries = 0;
-  int keys = 0;
-  int size = 0;
-  float scale = 0;
-
-  // The queries taken at once are two vectors of at most 16 lanes.
-  static constexpr int kMostLanes = 16;
-
-  // A multiple of a cache line.
-  static int64_t scratch_floats(int64_t keys, int64_t size) {
-    return ((keys + 2 * size + 8) * 2 + (2 * keys * size + kMostLanes - 1) / kMostLanes) * kMostLanes;
-  }
+struct NormTerms {
+  const float* factors = nullptr;  // See `NormWeights`.
+  const float* offsets = nullptr;
+  float epsilon = 0;
+  bool subtracts_mean = true;
 };
 
-// `scratch` is aligned to a cache line.
-void attend(const HeadTask& task, float* scratch);
+// out = norm(x). They may be the same row.
+void normalize_row(float* out, const float* x, int columns, const NormTerms& norm);
+
+// Turns columns i and i + columns / 2 by the angle whose cosine and sine are in those columns of `turns`.
+void rotate_row(float* x, const float* turns, int columns);
 
 }  // namespace fuseline::cpu

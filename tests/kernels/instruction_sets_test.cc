@@ -13,7 +13,8 @@ namespace {
 TEST_F(CpuTest, EveryInstructionSet) {
   std::vector<Answers> cases;
   for (const char* name :
-       {"small_bert_first_token", "attention_26_ragged", "linear_activation_tails", "norm_10", "pool_10"}) {
+       {"small_bert_first_token", "attention_26_ragged", "linear_activation_tails", "norm_10", "pool_10",
+        "attention_26_masks", "gate_32_to_37", "rotary_6_heads_3_1_rms"}) {
     cases.emplace_back(case_named(name), 1);
   }
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {

@@ -1,4 +1,4 @@
-// A sequence's result on a GPU does not depend on its batch, though the tile shapes do.
+// A sequence's result depends neither on its batch, though the tile shapes do, nor on the optional outputs.
 #include <algorithm>
 #include <future>
 #include <map>
@@ -8,16 +8,21 @@
 namespace fuseline::check {
 namespace {
 
-void expect_same_bits_in_every_batch(std::string_view name, DType precision) {
+void expect_same_bits_in_every_batch(const Device& device, std::string_view name, DType precision) {
   const Problem problem = case_named(name).problem();
-  const auto backend = open_backend(kCuda);
+  const auto backend = open_backend(device, {.threads = 2});
   std::map<std::pair<size_t, int>, std::vector<float>> first_seen;  // By output and sample.
   int compared = 0;
+  bool optional_outputs = false;
   for (const Picks& picks : problem.batches) {
-    const auto program = backend->prepare(problem.pass, precision, room_for(problem, picks));
-    backend->submit(*program, OwnedBatch(problem, picks).view());
+    const Capacity room = room_for(problem, picks);
+    if (device.kind == DeviceKind::kCpu && room.tokens > 700) continue;
+    const auto program = backend->prepare(problem.pass, precision, room);
+    optional_outputs = !optional_outputs;
+    backend->submit(*program, OwnedBatch(problem, picks).view(/*timed=*/false, optional_outputs));
     const BatchResult result = backend->wait();
     for (size_t output = 0; output < result.outputs.size(); ++output) {
+      if (problem.pass.is_optional(output) && !optional_outputs) continue;
       const Value& value = problem.pass.outputs()[output];
       std::span<const float> rest = result.outputs[output];
       for (const int sample : picks) {
@@ -34,17 +39,25 @@ void expect_same_bits_in_every_batch(std::string_view name, DType precision) {
   EXPECT_GT(compared, 0);
 }
 
+TEST_F(CpuTest, SameBitsInEveryBatch) {
+  for (const char* name : {"small_modernbert", "small_qwen3", "small_gemma", "small_t5",
+                           "small_optional_outputs", "attention_40_short_reach"})
+    expect_same_bits_in_every_batch(kCpu, name, DType::kF32);
+}
+
 TEST_F(CudaTest, SameBitsInEveryBatch) {
-  expect_same_bits_in_every_batch("bert_384", DType::kF16);
-  expect_same_bits_in_every_batch("bert_768_first_token", DType::kBF16);
-  expect_same_bits_in_every_batch("vit_197_tokens", DType::kF16);
+  for (const char* name : {"bert_384", "vit_197_tokens", "modernbert_768", "t5_512", "optional_outputs_384",
+                           "attention_128_causal_reach"})
+    expect_same_bits_in_every_batch(kCuda, name, DType::kF16);
+  for (const char* name : {"bert_768_first_token", "qwen3_1024", "gemma_768"})
+    expect_same_bits_in_every_batch(kCuda, name, DType::kBF16);
 }
 
 // As `--device cuda:0,0` has them. They capture the same kernels at once, with different sizes.
 TEST_F(CudaTest, BackEndsShareAGpu) {
   std::vector<std::future<void>> runs;
   for (const char* name : {"bert_384", "bert_384_first_token"}) {
-    runs.push_back(std::async(std::launch::async, expect_same_bits_in_every_batch, name, DType::kF16));
+    runs.push_back(std::async(std::launch::async, expect_same_bits_in_every_batch, kCuda, name, DType::kF16));
   }
   for (std::future<void>& run : runs) run.get();
 }

@@ -54,7 +54,8 @@ INSTANTIATE_TEST_SUITE_P(Table, CudaCase, testing::ValuesIn(case_names()), name_
 
 // The later programs make the shared arena grow under the earlier ones.
 std::vector<std::string> several_models() {
-  return {"small_bert", "small_vit_first_token", "chain_post_norm_72", "small_bert_first_token", "small_vit"};
+  return {"small_bert", "small_vit_first_token", "chain_post_norm_72",    "small_bert_first_token",
+          "small_vit",  "small_gemma",           "small_optional_outputs"};
 }
 
 TEST_F(CpuTest, ProgramsShareABackEnd) {
@@ -67,14 +68,17 @@ TEST_F(CpuTest, ValuesShareMemory) { expect_right_on(kCpu, several_models(), {.t
 TEST_F(CudaTest, ValuesShareMemory) {
   std::vector<std::string> names = several_models();
   names.insert(names.end(),
-               {"bert_384", "bert_768_first_token", "vit_197_tokens", "chain_post_norm_unusual_readers"});
+               {"bert_384", "bert_768_first_token", "vit_197_tokens", "chain_post_norm_unusual_readers",
+                "small_modernbert", "small_qwen3", "small_t5", "optional_outputs_384"});
   expect_right_on(kCuda, names, {});
 }
 
 // The thread count decides how weights are cut into panels.
 TEST_F(CpuTest, AnyThreadCount) {
   for (const int threads : {1, 5}) {
-    expect_right_on(kCpu, {"small_bert", "small_vit", "small_linear_384_to_384_residual_norm"},
+    expect_right_on(kCpu,
+                    {"small_bert", "small_vit", "small_linear_384_to_384_residual_norm", "small_qwen3",
+                     "rotary_80_heads_4_2"},
                     {.threads = threads, .guarded = true});
   }
 }
