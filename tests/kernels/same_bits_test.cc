@@ -41,7 +41,7 @@ void expect_same_bits_in_every_batch(const Device& device, std::string_view name
 
 TEST_F(CpuTest, SameBitsInEveryBatch) {
   for (const char* name : {"small_modernbert", "small_qwen3", "small_gemma", "small_t5",
-                           "small_optional_outputs", "attention_40_short_reach"})
+                           "small_optional_outputs", "small_attention_72_masks"})
     expect_same_bits_in_every_batch(kCpu, name, DType::kF32);
 }
 
