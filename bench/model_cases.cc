@@ -1,6 +1,6 @@
 // Whole models through the passes that serve, with every layer on every token and mean pooling.
 #include <algorithm>
-#include <map>
+#include <array>
 #include <random>
 #include <sstream>
 #include <string>
@@ -10,36 +10,54 @@
 #include "bench/bench.h"
 #include "bench/normals.h"
 #include "bench/suite.h"
-#include "models/bert.h"
-#include "models/sentence_modules.h"
-#include "models/vit.h"
+#include "models/embedder.h"
+#include "models/family.h"
 
 namespace fuseline {
 namespace {
 
+struct ModelKind {
+  std::string_view name;
+  std::string_view config;  // What differs from the family's defaults.
+  int longest = 512;
+  bool images = false;
+};
+
+constexpr int kImageSide = 224;
+constexpr auto kModelKinds = std::to_array<ModelKind>({
+    {"bert-base", R"({"model_type": "bert"})"},
+    {"bert-large", R"({"model_type": "bert", "num_hidden_layers": 24, "hidden_size": 1024,
+                       "num_attention_heads": 16, "intermediate_size": 4096})"},
+    {"minilm-l6", R"({"model_type": "bert", "num_hidden_layers": 6, "hidden_size": 384,
+                      "intermediate_size": 1536})"},
+    {"mpnet-base", R"({"model_type": "mpnet", "max_position_embeddings": 514})"},
+    {"t5-base", R"({"model_type": "t5", "num_layers": 12, "d_model": 768, "num_heads": 12, "d_ff": 3072})"},
+    {"modernbert-base", R"({"model_type": "modernbert"})", 8192},
+    {"qwen3-0.6b", R"({"model_type": "qwen3", "num_hidden_layers": 28, "hidden_size": 1024,
+                       "num_attention_heads": 16, "num_key_value_heads": 8, "intermediate_size": 3072,
+                       "rope_theta": 1e6, "vocab_size": 151669})",
+     32768},
+    {"embeddinggemma-300m", R"({"model_type": "gemma3_text", "num_hidden_layers": 24, "hidden_size": 768,
+                                "num_attention_heads": 3, "num_key_value_heads": 1, "intermediate_size": 1152,
+                                "sliding_window": 512, "use_bidirectional_attention": true})",
+     2048},
+    {"vit-base", R"({"model_type": "vit"})", 197, true},
+});
+
 struct ModelCase {
   std::string name;
-  EncoderShape shape;
+  const ModelKind* kind = nullptr;
   std::vector<int> lengths;
-  bool vision = false;
-
-  // The encoder layers alone, as peers.py counts them.
-  double flops() const {
-    const double hidden = shape.hidden;
-    const double a_token = 2 * (4 * hidden * hidden + 2 * hidden * shape.intermediate);
-    double a_layer = 0;
-    for (const double length : lengths) a_layer += a_token * length + 4 * hidden * length * length;
-    return shape.layers * a_layer;
-  }
 };
 
 constexpr std::string_view kUsualCases =
     "bert-base 1x16, bert-base 1x128, bert-base 32x128, bert-base 256x128, bert-base 64x512, "
-    "bert-base ragged, bert-large 64x256, minilm-l6 1x16, minilm-l6 ragged, vit-base 1, vit-base 128";
+    "bert-base ragged, bert-large 64x256, minilm-l6 1x16, minilm-l6 ragged, modernbert-base ragged, "
+    "qwen3-0.6b ragged, vit-base 1, vit-base 128";
 
 // "COUNTxLENGTH" or "ragged", and for images "COUNT". Empty if it is none of those.
-std::vector<int> parse_lengths(const std::string& batch, bool vision) {
-  if (batch == "ragged" && !vision) {
+std::vector<int> parse_lengths(const std::string& batch, const ModelKind& kind) {
+  if (batch == "ragged" && !kind.images) {
     std::vector<int> ragged(256);  // Like passages: 8 to 510 tokens, median 70.
     for (int i = 0; i < 256; ++i) ragged[i] = 8 + i * i * i / 33000;
     return ragged;
@@ -47,36 +65,34 @@ std::vector<int> parse_lengths(const std::string& batch, bool vision) {
   std::istringstream numbers(batch);
   int count = 0;
   char times = 'x';
-  int length = 197;
+  int length = kind.longest;
   numbers >> count;
-  if (!vision) numbers >> times >> length;
-  if (!numbers || !numbers.eof() || times != 'x' || count < 1 || count > 16384 || length < 1 || length > 512)
+  if (!kind.images) numbers >> times >> length;
+  if (!numbers || !numbers.eof() || times != 'x' || count < 1 || count > 16384 || length < 1 ||
+      length > kind.longest)
     return {};
   std::vector<int> lengths(count, length);
   return lengths;
 }
 
 ModelCase parse_case(const std::string& name) {
-  const EncoderShape base = {.layers = 12, .hidden = 768, .heads = 12, .intermediate = 3072};
-  const std::map<std::string, EncoderShape> shapes = {
-      {"bert-base", base},
-      {"bert-large", {.layers = 24, .hidden = 1024, .heads = 16, .intermediate = 4096}},
-      {"minilm-l6", {.layers = 6, .hidden = 384, .heads = 12, .intermediate = 1536}},
-      {"vit-base", base}};
   std::istringstream words(name);
   std::string model;
   std::string batch;
   std::string rest;
   words >> model >> batch >> rest;
-  const bool vision = model == "vit-base";
-  std::vector<int> lengths = parse_lengths(batch, vision);
-  if (!shapes.contains(model) || lengths.empty() || !rest.empty()) {
-    fail(Code::kInvalidArgument,
-         "--cases has \"{}\", but a case is bert-base, bert-large or minilm-l6 with COUNTxTOKENS (at most "
-         "16384x512) or ragged, or else vit-base with COUNT",
-         name);
+  std::string choices;
+  for (const ModelKind& kind : kModelKinds) {
+    std::vector<int> lengths = parse_lengths(batch, kind);
+    if (kind.name == model && !lengths.empty() && rest.empty()) {
+      return {text("{} {}", model, batch), &kind, std::move(lengths)};
+    }
+    if (!kind.images) choices += text("{} (to {} tokens), ", kind.name, kind.longest);
   }
-  return {text("{} {}", model, batch), shapes.at(model), std::move(lengths), vision};
+  fail(Code::kInvalidArgument,
+       "--cases has \"{}\", but a case is one of {}with COUNTxTOKENS or ragged, or else vit-base with COUNT; "
+       "COUNT is at most 16384",
+       name, choices);
 }
 
 std::vector<ModelCase> parse_cases(std::string_view list) {
@@ -86,13 +102,36 @@ std::vector<ModelCase> parse_cases(std::string_view list) {
   return cases;
 }
 
+// The pairs of a query and a key that the masks leave.
+double attended_pairs(const Attention& op, int length) {
+  const double reach = std::min(op.reach.value_or(length), length - 1);
+  const double before = reach * length - reach * (reach + 1) / 2;
+  return length + (op.causal ? before : 2 * before);
+}
+
+// The products of the layers alone, as peers.py counts them: not the one that embeds patches.
+double layer_flops(const Pass& pass, const std::vector<int>& lengths) {
+  double flops = 0;
+  for (const Step& step : pass.steps()) {
+    const auto* linear = std::get_if<Linear>(&step.op);
+    const auto* attention = std::get_if<Attention>(&step.op);
+    for (const int length : lengths) {
+      if (attention != nullptr) flops += 4. * attention->q.columns * attended_pairs(*attention, length);
+      if (linear == nullptr || linear->positions) continue;
+      for (const LinearWeights& part : linear->weights)
+        flops += 2. * length * static_cast<double>(part.matrix.size());
+    }
+  }
+  return flops;
+}
+
 void measure(BenchSuite& suite, const ModelCase& model, Weights& weights) {
-  const VitShape vit{.encoder = model.shape};
-  Pass pass;
-  const Value hidden = model.vision
-                           ? vit_encoder(pass, vit, {}, weights, Reads::kEveryToken)
-                           : bert_encoder(pass, {.encoder = model.shape}, weights, Reads::kEveryToken);
-  pass.output(SentenceModules{}.embedding(pass, hidden));
+  const SentenceModules modules;
+  Draft draft{
+      .config = Config::parse(model.kind->config, model.name), .weights = weights, .modules = modules};
+  const Family family = family_of(draft.config);
+  record_embedder(draft, (model.kind->images ? family.image_encoder : family.text_encoder)(draft),
+                  {Pooling::kMean});
 
   std::mt19937 generator;
   std::uniform_int_distribution<int32_t> any_id(1000, 29999);
@@ -101,8 +140,8 @@ void measure(BenchSuite& suite, const ModelCase& model, Weights& weights) {
   std::vector<Sequence> sequences;
   for (const int length : model.lengths) {
     Sequence& sequence = sequences.emplace_back(Sequence{.length = length});
-    if (model.vision) {
-      sequence.image = {.width = vit.image.width, .height = vit.image.height};
+    if (model.kind->images) {
+      sequence.image = {.width = kImageSide, .height = kImageSide};
       std::ranges::generate(images.emplace_back(sequence.image.bytes()),
                             [&] { return static_cast<uint8_t>(generator()); });
       sequence.image.pixels = images.back().data();
@@ -111,7 +150,8 @@ void measure(BenchSuite& suite, const ModelCase& model, Weights& weights) {
       sequence.ids = ids.back();
     }
   }
-  suite.measure({.name = model.name, .work = {.flops = model.flops()}}, pass, {.sequences = sequences});
+  suite.measure({.name = model.name, .work = {.flops = layer_flops(draft.pass, model.lengths)}}, draft.pass,
+                {.sequences = sequences});
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ class RandomWeights final : public Weights {
   explicit RandomWeights(Normals& normals) : normals_(normals) {}
 
   Tensor tensor(const std::string& name, const std::vector<int64_t>& shape) override;
+  bool has(const std::string& /*name*/) const override { return true; }
 
  private:
   Normals& normals_;

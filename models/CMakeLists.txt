@@ -3,15 +3,35 @@ find_package(nlohmann_json CONFIG REQUIRED)
 fuseline_library(models
   bert.cc
   checkpoint.cc
+  clip.cc
   config.cc
+  dinov2.cc
+  distilbert.cc
+  embedder.cc
   encoder.cc
+  families.cc
+  gemma3.cc
+  heads.cc
   image_processor.cc
   labels.cc
   model.cc
+  modernbert.cc
+  mpnet.cc
+  patches.cc
+  pooling.cc
+  positions.cc
   precision.cc
+  qwen3.cc
+  roberta.cc
   sentence_modules.cc
+  shape.cc
+  siglip.cc
+  t5.cc
   text_rules.cc
   vit.cc
+  vocabulary.cc
+  weights.cc
+  yes_or_no.cc
 )
 target_link_libraries(fuseline_models PUBLIC fuseline_kernels PRIVATE nlohmann_json::nlohmann_json)
 # Most of these files' compile time goes to the same standard headers.

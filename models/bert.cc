@@ -1,97 +1,74 @@
+// BERT: a post-norm encoder with learnt positions and token types.
 #include "models/bert.h"
 
-#include <string_view>
+#include <utility>
 
-#include "base/status.h"
+#include "models/heads.h"
 
 namespace fuseline {
 namespace {
 
-struct BertLayer {
-  AttentionWeights attention;
-  LinearWeights out;
-  NormWeights attention_norm;
-  LinearWeights up;
-  LinearWeights down;
-  NormWeights output_norm;
-  Activation activation;
-};
-
-BertLayer read_layer(const EncoderShape& shape, Weights& weights, int index) {
-  const std::string layer = text("encoder.layer.{}.", index);
-  const int hidden = shape.hidden;
-  return {.attention = {.query = weights.linear(layer + "attention.self.query", hidden, hidden),
-                        .key = weights.linear(layer + "attention.self.key", hidden, hidden),
-                        .value = weights.linear(layer + "attention.self.value", hidden, hidden),
-                        .heads = shape.heads},
-          .out = weights.linear(layer + "attention.output.dense", hidden, hidden),
-          .attention_norm = weights.norm(layer + "attention.output.LayerNorm", hidden, shape.epsilon),
-          .up = weights.linear(layer + "intermediate.dense", shape.intermediate, hidden),
-          .down = weights.linear(layer + "output.dense", hidden, shape.intermediate),
-          .output_norm = weights.norm(layer + "output.LayerNorm", hidden, shape.epsilon),
-          .activation = shape.activation};
+Encoder bert_encoder(Draft& draft) {
+  const Shape shape = Shape::from(draft.config, {});
+  return bert_encoder_over(draft, shape, bert_embeddings(draft, shape, 30522));
 }
 
-// `tokens` is [tokens, hidden]. The result has the rows that `reads` names.
-Value bert_layer(Pass& pass, const BertLayer& w, Value tokens, Reads reads) {
-  const bool all = reads == Reads::kEveryToken;
-  Value x = all ? tokens : pass.pool({.in = tokens, .pooling = Pooling::kFirst});
-  const Value context =
-      all ? self_attention(pass, w.attention, x) : attention_from(pass, w.attention, x, tokens);
-  x = pass.linear(
-      {.name = "linear_out", .in = context, .weights = {w.out}, .residual = x, .norm = w.attention_norm});
-  return pass.feed_forward({.in = x,
-                            .up = w.up,
-                            .down = w.down,
-                            .activation = w.activation,
-                            .residual = x,
-                            .norm = w.output_norm});
+Value bert_sequence_head(Draft& draft, const Encoder& encoder) {
+  return first_token_head(draft, encoder, "pooler.dense", Activation::kTanh, "classifier");
+}
+
+Value bert_masked_word_head(Draft& draft, const Encoder& encoder) {
+  const Shape shape = Shape::from(draft.config, {});
+  const MaskedWordHead head = {
+      .dense = draft.weights.linear("cls.predictions.transform.dense", shape.hidden, shape.hidden),
+      .activation = shape.activation,
+      .norm = shape.norm(draft.weights, "cls.predictions.transform.LayerNorm"),
+      .decoder =
+          read_decoder(draft, "cls.predictions.decoder", kBertWords, "cls.predictions.bias", shape.hidden)};
+  return head.logits(draft.pass, encoder(Reads::kEveryToken));
 }
 
 }  // namespace
 
-BertShape BertShape::from(const Config& config) {
+Embed bert_embeddings(Draft& draft, const Shape& shape, int vocabulary) {
+  const int positions = draft.config["max_position_embeddings"].size_or(512);
+  return {
+      .words =
+          draft.weights.tensor(kBertWords, {draft.config["vocab_size"].size_or(vocabulary), shape.hidden}),
+      .positions = draft.weights.tensor("embeddings.position_embeddings.weight", {positions, shape.hidden}),
+      .norm = shape.norm(draft.weights, "embeddings.LayerNorm")};
+}
+
+Encoder bert_encoder_over(Draft& draft, const Shape& shape, Embed embeddings) {
+  const Config& config = draft.config;
   config["position_embedding_type"].require_string("absolute");
   config["is_decoder"].require_flag(false);
   config["add_cross_attention"].require_flag(false);
 
-  BertShape shape{.encoder = EncoderShape::from(config)};
-  shape.vocabulary = config["vocab_size"].size_or(shape.vocabulary);
-  shape.positions = config["max_position_embeddings"].size_or(shape.positions);
-  shape.token_types = config["type_vocab_size"].size_or(shape.token_types);
-  return shape;
+  embeddings.types = draft.weights.tensor("embeddings.token_type_embeddings.weight",
+                                          {config["type_vocab_size"].size_or(2), shape.hidden});
+  const LayerNames names = {.layers = "encoder.layer.",
+                            .attention_norm = "attention.output.LayerNorm",
+                            .query = "attention.self.query",
+                            .key = "attention.self.key",
+                            .value = "attention.self.value",
+                            .out = "attention.output.dense",
+                            .feed_forward_norm = "output.LayerNorm",
+                            .up = "intermediate.dense",
+                            .down = "output.dense"};
+  const Value x = draft.embed(std::move(embeddings));
+  return post_norm_encoder(draft.pass, x, read_layers(draft.weights, shape, names));
 }
 
-std::string bert_tensor_name(std::string stored) {
-  constexpr std::string_view kPrefix = "bert.";
-  if (stored.starts_with(kPrefix)) stored.erase(0, kPrefix.size());
-  return stored;
-}
-
-Value bert_encoder(Pass& pass, const BertShape& shape, Weights& weights, Reads reads) {
-  const EncoderShape& encoder = shape.encoder;
-  const int hidden = encoder.hidden;
-  Value x = pass.embed(
-      {.words = weights.tensor("embeddings.word_embeddings.weight", {shape.vocabulary, hidden}),
-       .positions = weights.tensor("embeddings.position_embeddings.weight", {shape.positions, hidden}),
-       .types = weights.tensor("embeddings.token_type_embeddings.weight", {shape.token_types, hidden}),
-       .norm = weights.norm("embeddings.LayerNorm", hidden, encoder.epsilon)});
-  for (int i = 0; i < encoder.layers; ++i) {
-    x = bert_layer(pass, read_layer(encoder, weights, i), x,
-                   i + 1 == encoder.layers ? reads : Reads::kEveryToken);
-  }
-  return x;
-}
-
-Value bert_classifier(Pass& pass, const BertShape& shape, Weights& weights, int labels) {
-  const int hidden = shape.encoder.hidden;
-  const Value first = bert_encoder(pass, shape, weights, Reads::kFirstToken);
-  const Value pooled = pass.linear({.name = "linear_pooler",
-                                    .in = first,
-                                    .weights = {weights.linear("pooler.dense", hidden, hidden)},
-                                    .activation = Activation::kTanh});
-  return pass.linear(
-      {.name = "linear_classifier", .in = pooled, .weights = {weights.linear("classifier", labels, hidden)}});
+Family bert_family() {
+  return {.model_types = {"bert"},
+          .class_stems = {"Bert"},
+          .tensor_prefix = "bert.",
+          .layer_prefixes = {"embeddings.", "encoder."},
+          .text_encoder = bert_encoder,
+          .sequence_head = bert_sequence_head,
+          .token_head = plain_token_head,
+          .masked_word_head = bert_masked_word_head};
 }
 
 }  // namespace fuseline

@@ -1,29 +1,22 @@
-// BERT: a post-norm encoder over token ids.
+// The parts of BERT that its descendants keep.
 #pragma once
 
 #include <string>
 
-#include "models/encoder.h"
-#include "models/weights.h"
+#include "models/family.h"
 
 namespace fuseline {
 
-struct BertShape {
-  EncoderShape encoder;
-  int vocabulary = 30522;
-  int positions = 512;
-  int token_types = 2;
+inline const std::string kBertWords = "embeddings.word_embeddings.weight";
 
-  static BertShape from(const Config& config);
-};
+// The tables of words and positions, and the norm after them. `vocabulary` is the default.
+Embed bert_embeddings(Draft& draft, const Shape& shape, int vocabulary);
 
-// For `Checkpoint`: a model with a head stores its encoder under "bert.".
-std::string bert_tensor_name(std::string stored);
+// BERT's encoder over `embeddings`, to which it adds the table of token types.
+Encoder bert_encoder_over(Draft& draft, const Shape& shape, Embed embeddings);
 
-// The last hidden state: [tokens, hidden], or [sequences, hidden] for the first token.
-Value bert_encoder(Pass& pass, const BertShape& shape, Weights& weights, Reads reads);
-
-// BertForSequenceClassification's logits, [sequences, labels].
-Value bert_classifier(Pass& pass, const BertShape& shape, Weights& weights, int labels);
+// RoBERTa's heads, which MPNet has too.
+Value roberta_sequence_head(Draft& draft, const Encoder& encoder);
+Value roberta_masked_word_head(Draft& draft, const Encoder& encoder);
 
 }  // namespace fuseline

@@ -25,6 +25,7 @@ class Checkpoint final : public Weights {
 
   // The tensor keeps its file mapped, and so may outlive the checkpoint.
   Tensor tensor(const std::string& name, const std::vector<int64_t>& shape) override;
+  bool has(const std::string& name) const override { return entries_.contains(name); }
 
   // Throws kDataLoss if a floating-point tensor whose name starts with `prefix` was never asked for: the
   // weights then describe a larger model than the config does. Integer tensors are buffers, such as

@@ -27,6 +27,8 @@ struct Config::Node {
   }
 };
 
+Config::Config() : Config(parse("null", "")) {}
+
 Config Config::parse(std::string_view json, std::string file) {
   std::shared_ptr<const Json> value;
   try {
@@ -67,6 +69,7 @@ bool Config::is_number() const { return node_->value->is_number(); }
 bool Config::is_string() const { return node_->value->is_string(); }
 bool Config::is_list() const { return node_->value->is_array(); }
 bool Config::empty() const { return node_->value->empty(); }
+bool Config::is_null(std::string_view key) const { return node_->value->contains(key) && !(*this)[key]; }
 
 Config Config::operator[](std::string_view key) const {
   static const Json kAbsent;

@@ -14,6 +14,8 @@ namespace fuseline {
 // Cheap to copy. A missing key and null are the same: an absent value, whose members are absent too.
 class Config {
  public:
+  Config();  // Absent.
+
   // Throws kNotFound, or kDataLoss with the position of the fault. A byte-order mark is skipped.
   static Config read(const std::filesystem::path& file);
   // An absent value if there is no such file.
@@ -26,6 +28,8 @@ class Config {
   bool is_list() const;
   // Absent, or a list or object with nothing in it.
   bool empty() const;
+  // Whether that member is written out as null, for the few keys where that differs from leaving it out.
+  bool is_null(std::string_view key) const;
 
   // All of these throw kDataLoss for a value of another type, or a missing one that has no fallback.
   Config operator[](std::string_view key) const;
@@ -37,6 +41,7 @@ class Config {
   // A count or a width, from 1 to 2^24: small enough that sums and multiples of a few fit an int.
   int size() const;
 
+  Config or_else(const Config& other) const { return *this ? *this : other; }
   int size_or(int fallback) const { return *this ? size() : fallback; }
   double number_or(double fallback) const { return *this ? number() : fallback; }
   std::string string_or(std::string_view fallback) const { return *this ? string() : std::string(fallback); }

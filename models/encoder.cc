@@ -1,60 +1,137 @@
 #include "models/encoder.h"
 
-#include <string>
+#include <span>
 
 #include "base/status.h"
 
 namespace fuseline {
 namespace {
 
-Activation activation_of(const Config& value) {
-  const std::string name = value.string_or("gelu");
-  if (name == "gelu" || name == "gelu_python") return Activation::kGelu;
-  for (const char* spelling :
-       {"gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"}) {
-    if (name == spelling) return Activation::kGeluTanh;
-  }
-  if (name == "relu") return Activation::kRelu;
-  if (name == "tanh") return Activation::kTanh;
-  value.unsupported("gelu, its tanh forms such as gelu_new, relu and tanh");
+Value attend(Pass& pass, Attention op, Value q, Value k, Value v) {
+  op.q = q;
+  op.k = k;
+  op.v = v;
+  return pass.attention(op);
+}
+
+// Only the queries that `reads` names need attend, but a single one always stands at place 0.
+Value attend_all(Pass& pass, const SelfAttention& w, Value x, Reads reads) {
+  const Value qkv =
+      pass.linear({.name = "linear_qkv", .in = x, .weights = {w.query, w.key, w.value}, .rotary = w.rotary});
+  const auto queries = static_cast<int>(w.query.matrix.rows);
+  const Value q = qkv.slice(0, queries);
+  const auto [k, v] = qkv.slice(queries, qkv.columns - queries).split<2>();
+  if (reads == Reads::kFirstToken) return attend(pass, w.op, rows_read(pass, q, reads), k, v);
+  return rows_read(pass, attend(pass, w.op, q, k, v), reads);
+}
+
+// Whether the first token's query can be a product of its own. Rotation needs Q, K and V from one.
+bool projects_one_query(const Layer& w, Reads reads) {
+  return reads == Reads::kFirstToken && !w.attention.rotary;
+}
+
+// `tokens` is [tokens, hidden]. The result has the rows that `reads` names.
+Value post_norm_layer(Pass& pass, const Layer& w, Value tokens, Reads reads) {
+  Value x = rows_read(pass, tokens, reads);
+  const Value context = projects_one_query(w, reads) ? attention_from(pass, w.attention, x, tokens)
+                                                     : attend_all(pass, w.attention, tokens, reads);
+  x = pass.linear(
+      {.name = "linear_out", .in = context, .weights = {w.out}, .residual = x, .norm = w.attention_norm});
+  return pass.feed_forward({.in = x,
+                            .up = w.up,
+                            .down = w.down,
+                            .activation = w.activation,
+                            .residual = x,
+                            .norm = w.feed_forward_norm});
+}
+
+Value pre_norm_layer(Pass& pass, const Layer& w, Value tokens, Reads reads) {
+  const auto normed = [&](Value x) {
+    return w.attention_norm ? pass.norm({.in = x, .weights = w.attention_norm}) : x;
+  };
+  const Value all = normed(tokens);
+  const Value x = rows_read(pass, tokens, reads);
+  const Value context = projects_one_query(w, reads) ? attention_from(pass, w.attention, normed(x), all)
+                                                     : attend_all(pass, w.attention, all, reads);
+  return pre_norm_feed_forward(
+      pass, w, pass.linear({.name = "linear_out", .in = context, .weights = {w.out}, .residual = x}));
+}
+
+std::span<const Layer> all_but_last(const std::vector<Layer>& layers) {
+  return std::span(layers).first(layers.size() - 1);
 }
 
 }  // namespace
 
-EncoderShape EncoderShape::from(const Config& config) {
-  EncoderShape shape;
-  shape.layers = config["num_hidden_layers"].size_or(shape.layers);
-  shape.hidden = config["hidden_size"].size_or(shape.hidden);
-  shape.heads = config["num_attention_heads"].size_or(shape.heads);
-  shape.intermediate = config["intermediate_size"].size_or(shape.intermediate);
-  shape.activation = activation_of(config["hidden_act"]);
-  shape.epsilon = static_cast<float>(config["layer_norm_eps"].number_or(shape.epsilon));
-
-  if (shape.epsilon < 0) config["layer_norm_eps"].invalid("0 or more");
-  if (shape.hidden % shape.heads != 0) {
-    config["num_attention_heads"].invalid(text("a divisor of hidden_size, {}", shape.hidden));
-  }
-  const int head_size = shape.hidden / shape.heads;
-  if (config["head_dim"].size_or(head_size) != head_size) {
-    config["head_dim"].unsupported(text("only hidden_size / num_attention_heads, {}", head_size));
-  }
-  config["pruned_heads"].require_empty();
-  config["is_causal"].require_flag(false);
-  return shape;
+std::string LayerNames::module(size_t layer, std::string_view name) const {
+  return text("{}{}.{}", layers, layer, name);
 }
 
-Value self_attention(Pass& pass, const AttentionWeights& weights, Value x) {
-  const auto [q, k, v] =
-      pass.linear({.name = "linear_qkv", .in = x, .weights = {weights.query, weights.key, weights.value}})
-          .split<3>();
-  return pass.attention({.q = q, .k = k, .v = v, .heads = weights.heads});
+std::vector<Layer> read_layers(Weights& weights, const Shape& shape, const LayerNames& names) {
+  const int hidden = shape.hidden;
+  const int queries = shape.heads * shape.head_size;
+  const int keys = shape.key_heads * shape.head_size;
+  std::vector<Layer> layers;
+  layers.reserve(shape.layers);
+  for (int i = 0; i < shape.layers; ++i) {
+    const auto norm = [&](const std::string& name) {
+      return name.empty() ? NormWeights{} : shape.norm(weights, names.module(i, name));
+    };
+    const auto linear = [&](const std::string& name, int outputs, int inputs, bool bias) {
+      return name.empty() ? LinearWeights{} : weights.linear(names.module(i, name), outputs, inputs, bias);
+    };
+    layers.push_back(
+        {.attention_norm = norm(names.attention_norm),
+         .attention = {.query = linear(names.query, queries, hidden, shape.qkv_bias),
+                       .key = linear(names.key, keys, hidden, shape.qkv_bias),
+                       .value = linear(names.value, keys, hidden, shape.qkv_bias),
+                       .op = {.heads = shape.heads, .key_heads = shape.key_heads, .causal = shape.causal}},
+         .out = linear(names.out, hidden, queries, shape.linear_bias),
+         .feed_forward_norm = norm(names.feed_forward_norm),
+         .gate = linear(names.gate, shape.intermediate, hidden, shape.linear_bias),
+         .up = linear(names.up, shape.intermediate, hidden, shape.linear_bias),
+         .down = linear(names.down, hidden, shape.intermediate, shape.linear_bias),
+         .activation = shape.activation});
+  }
+  return layers;
 }
 
-Value attention_from(Pass& pass, const AttentionWeights& weights, Value queries, Value x) {
-  const Value q = pass.linear({.name = "linear_q", .in = queries, .weights = {weights.query}});
+Value self_attention(Pass& pass, const SelfAttention& attention, Value x) {
+  return attend_all(pass, attention, x, Reads::kEveryToken);
+}
+
+Value attention_from(Pass& pass, const SelfAttention& attention, Value queries, Value x) {
+  const Value q = pass.linear({.name = "linear_q", .in = queries, .weights = {attention.query}});
   const auto [k, v] =
-      pass.linear({.name = "linear_kv", .in = x, .weights = {weights.key, weights.value}}).split<2>();
-  return pass.attention({.q = q, .k = k, .v = v, .heads = weights.heads});
+      pass.linear({.name = "linear_kv", .in = x, .weights = {attention.key, attention.value}}).split<2>();
+  return attend(pass, attention.op, q, k, v);
+}
+
+Encoder post_norm_encoder(Pass& pass, Value x, const std::vector<Layer>& layers) {
+  for (const Layer& layer : all_but_last(layers)) x = post_norm_layer(pass, layer, x, Reads::kEveryToken);
+  return [&pass, x, last = layers.back()](Reads reads) { return post_norm_layer(pass, last, x, reads); };
+}
+
+Encoder pre_norm_encoder(Pass& pass, Value x, const std::vector<Layer>& layers,
+                         const NormWeights& final_norm) {
+  for (const Layer& layer : all_but_last(layers)) x = pre_norm_layer(pass, layer, x, Reads::kEveryToken);
+  return [&pass, x, last = layers.back(), final_norm](Reads reads) {
+    return pass.norm({.in = pre_norm_layer(pass, last, x, reads), .weights = final_norm});
+  };
+}
+
+Value pre_norm_feed_forward(Pass& pass, const Layer& layer, Value x) {
+  return pass.feed_forward({.in = pass.norm({.in = x, .weights = layer.feed_forward_norm}),
+                            .gate = layer.gate,
+                            .up = layer.up,
+                            .down = layer.down,
+                            .activation = layer.activation,
+                            .residual = x});
+}
+
+Value rows_read(Pass& pass, Value x, Reads reads) {
+  if (reads == Reads::kEveryToken) return x;
+  return pass.pool({.in = x, .pooling = reads == Reads::kFirstToken ? Pooling::kFirst : Pooling::kLast});
 }
 
 }  // namespace fuseline

@@ -1,8 +1,9 @@
 // How a model wants its images: preprocessor_config.json.
 #pragma once
 
-#include <array>
 #include <filesystem>
+#include <optional>
+#include <string_view>
 
 #include "kernels/include/resize.h"
 #include "models/config.h"
@@ -19,14 +20,13 @@ struct ImageSize {
   bool operator==(const ImageSize&) const = default;
 };
 
-// Channel c of the resized image becomes `byte * scale[c] + shift[c]`. The defaults are ViTImageProcessor's.
-struct ImageProcessor {
-  Filter filter = Filter::kBilinear;
-  std::array<float, 3> scale = {2 / 255.F, 2 / 255.F, 2 / 255.F};
-  std::array<float, 3> shift = {-1, -1, -1};
+// The image processor's settings, from either of the files that hold them.
+Config read_image_processor(const std::filesystem::path& folder);
 
-  // Throws kUnsupported for a processor that does more than resize to `size`, rescale and normalise.
-  static ImageProcessor read(const std::filesystem::path& folder, ImageSize size);
-};
+// What the processor does, as all of `Resize` but its patches. `usual` is the class that stands in where the
+// settings name none: "ViT", "Bit", "CLIP" or "Siglip". Throws kUnsupported for one that does more than
+// resize, crop the centre, rescale and normalise, or whose results have no fixed size or another than
+// `required`.
+Resize processing_of(const Config& processor, std::string_view usual, std::optional<ImageSize> required);
 
 }  // namespace fuseline

@@ -1,78 +1,189 @@
 #include "models/model.h"
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <cmath>
+#include <utility>
 
 #include "base/status.h"
-#include "models/bert.h"
 #include "models/checkpoint.h"
-#include "models/sentence_modules.h"
-#include "models/vit.h"
+#include "models/embedder.h"
+#include "models/family.h"
+#include "models/image_processor.h"
+#include "models/pooling.h"
 
 namespace fuseline {
 namespace {
 
-// The class that saved the checkpoint, which says what head it has.
-std::string saved_class(const Config& config, std::string_view fallback) {
+// How the name of a class of transformers ends, and what it is served as. One for pretraining is an embedder.
+using ClassEnding = std::pair<std::string_view, Head>;
+constexpr auto kClassEndings = std::to_array<ClassEnding>({
+    {"Model", Head::kNone},
+    {"EncoderModel", Head::kNone},
+    {"WithLMHeadModel", Head::kNone},
+    {"ForConditionalGeneration", Head::kNone},
+    {"ForMaskedLM", Head::kNone},
+    {"ForMaskedImageModeling", Head::kNone},
+    {"ForPreTraining", Head::kNone},
+    {"ForSequenceClassification", Head::kSequence},
+    {"ForImageClassification", Head::kSequence},
+    {"ForTokenClassification", Head::kToken},
+    {"ForCausalLM", Head::kNextWord},
+});
+
+// Null for Head::kNone, and for a head that the family lacks.
+Family::ReadHead reader_of(const Family& family, Head head) {
+  switch (head) {
+    case Head::kSequence:
+      return family.sequence_head;
+    case Head::kToken:
+      return family.token_head;
+    case Head::kMaskedWord:
+      return family.masked_word_head;
+    case Head::kNextWord:
+      return family.next_word_head;
+    case Head::kNone:
+      break;
+  }
+  return nullptr;
+}
+
+Head saved_head(const Family& family, const Config& config) {
   const std::vector<Config> classes = config["architectures"].items();
-  return classes.empty() ? std::string(fallback) : classes.front().string();
-}
-
-void make_classifier(const Config& config, Model& model) {
-  model.output = Output::kLogits;
-  model.labels = read_labels(config);
-  model.scoring = read_scoring(config, model.labels.size());
-}
-
-// Heads for pretraining may stay unread, as they do in transformers. Nothing inside the encoder may.
-void finish_reading(const Checkpoint& checkpoint, Model& model) {
-  checkpoint.require_all_read("embeddings.");
-  checkpoint.require_all_read("encoder.");
-  model.range = checkpoint.main_type();
-}
-
-void read_bert(const Config& config, const SentenceModules& modules, Model& model) {
-  const std::string head = modules.declares_embedder ? "BertModel" : saved_class(config, "BertModel");
-  if (head == "BertForSequenceClassification") {
-    make_classifier(config, model);
-  } else if (head != "BertModel" && head != "BertForMaskedLM" && head != "BertForPreTraining") {
-    config["architectures"].unsupported(
-        "BertModel, BertForMaskedLM and BertForPreTraining as embedders, and BertForSequenceClassification");
+  if (classes.empty()) return Head::kNone;
+  const std::string name = classes.front().string();
+  for (const std::string_view stem : family.class_stems) {
+    for (const auto& [ending, head] : kClassEndings) {
+      if (name == text("{}{}", stem, ending) && (head == Head::kNone || reader_of(family, head) != nullptr))
+        return head;
+    }
   }
-  const BertShape shape = BertShape::from(config);
-  TextPass& text = model.text.emplace(TextPass{});
-  text.rules = {.tokenizer_folder = modules.encoder_folder,
-                .lower_case = modules.lower_case,
-                .tables = {shape.vocabulary, shape.positions, shape.token_types},
-                .max_tokens = modules.max_tokens,
-                .prompts = modules.prompts,
-                .default_prompt_name = modules.default_prompt_name,
-                .pools_prompt = modules.pools_prompt};
-  if (model.output == Output::kVector) model.pooling = pooling_name(modules.pooling);
-  model.normalizes = modules.normalizes;
-
-  Checkpoint checkpoint(modules.encoder_folder, bert_tensor_name);
-  Pass& pass = text.pass;
-  pass.output(model.output == Output::kLogits
-                  ? bert_classifier(pass, shape, checkpoint, static_cast<int>(model.labels.size()))
-                  : modules.embedding(pass, bert_encoder(pass, shape, checkpoint, modules.reads())));
-  finish_reading(checkpoint, model);
+  config["architectures"].unsupported(
+      "no such head for this model_type (see docs/models.md); give --pooling to serve its encoder as an "
+      "embedder");
 }
 
-void read_vit(const Config& config, const SentenceModules& modules, Model& model) {
-  if (modules.declares_embedder) config["model_type"].unsupported("only bert under sentence-transformers");
-  if (saved_class(config, "ViTForImageClassification") != "ViTForImageClassification") {
-    config["architectures"].unsupported("only ViTForImageClassification of the vit family");
+void override_pooling(std::string names, SentenceModules& modules) {
+  for (char& c : names) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const Head head = names == "splade" ? Head::kMaskedWord : Head::kNone;
+  if (head != modules.head || modules.scores) {
+    modules.vector_modules.clear();
+    modules.normalizes = modules.scores = false;
+    modules.dimensions.reset();
   }
-  make_classifier(config, model);
-  const VitShape shape = VitShape::from(config);
-  const ImageProcessor processor = ImageProcessor::read(modules.encoder_folder, shape.image);
-  Pass& pass = model.image.emplace(ImagePass{.resize = shape.resize(processor)}).pass;
-
-  Checkpoint checkpoint(modules.encoder_folder, vit_tensor_name);
-  pass.output(vit_classifier(pass, shape, processor, checkpoint, static_cast<int>(model.labels.size())));
-  finish_reading(checkpoint, model);
+  modules.head = head;
+  if (head == Head::kNone) modules.poolings = parse_poolings(names);
 }
+
+// Records the passes of one model.
+class ModelReader {
+ public:
+  ModelReader(Config config, SentenceModules modules, bool pooling_given)
+      : config_(std::move(config)),
+        modules_(std::move(modules)),
+        family_(family_of(config_)),
+        head_(modules_.head ? *modules_.head : saved_head(family_, config_)),
+        poolings_(modules_.poolings) {
+    config_["auto_map"].require_empty();  // Python code of the model's own.
+    config_["quantization_config"].require_empty();
+    const Config type = config_["model_type"];
+    if (head_ != Head::kNone && reader_of(family_, head_) == nullptr) {
+      type.unsupported(
+          text("no such head for it as {} asks for", pooling_given ? "--pooling" : "modules.json"));
+    }
+    if (pools_itself()) {
+      if (!poolings_.empty())
+        type.unsupported("only its own pooling, and no other from modules.json or --pooling");
+    } else if (head_ == Head::kNone && poolings_.empty()) {
+      if (modules_.head)
+        type.unsupported("it only with a Pooling module after the Transformer in modules.json");
+      poolings_ = {family_.pooling};
+    }
+  }
+
+  Model read() const {
+    Checkpoint checkpoint(modules_.encoder_folder, [this](std::string name) {
+      if (name.starts_with(family_.tensor_prefix)) name.erase(0, family_.tensor_prefix.size());
+      return family_.rename != nullptr ? family_.rename(std::move(name)) : name;
+    });
+    Model model{.architecture = config_["model_type"].string()};
+    if (family_.text_encoder != nullptr) model.text = text_pass(checkpoint);
+    if (family_.image_encoder != nullptr) model.image = image_pass(checkpoint);
+    for (const std::string_view prefix : family_.layer_prefixes) checkpoint.require_all_read(prefix);
+    model.range = family_.overflows_fp16 ? DType::kBF16 : checkpoint.main_type();
+    describe_output(model);
+    return model;
+  }
+
+ private:
+  bool pools_itself() const { return family_.text_encoder != nullptr && family_.image_encoder != nullptr; }
+
+  void record(Draft& draft, Family::ReadEncoder read_encoder) const {
+    const Encoder encoder = read_encoder(draft);
+    if (head_ == Head::kNone) return record_embedder(draft, encoder, poolings_);
+    const Value logits = reader_of(family_, head_)(draft, encoder);
+    // SPLADE's weight rises with the logit, so the largest logit gives the largest weight.
+    draft.pass.output(head_ == Head::kMaskedWord ? draft.pass.pool({.in = logits, .pooling = Pooling::kMax})
+                                                 : logits);
+  }
+
+  TextPass text_pass(Weights& weights) const {
+    Draft draft{.config = config_,
+                .weights = weights,
+                .modules = modules_,
+                .rules = {.tokenizer_folder = modules_.encoder_folder,
+                          .lower_case = modules_.lower_case,
+                          .max_tokens = modules_.max_tokens,
+                          .prompts = modules_.prompts,
+                          .default_prompt_name = modules_.default_prompt_name,
+                          .pools_prompt = modules_.pools_prompt}};
+    record(draft, family_.text_encoder);
+    if (modules_.messages && !draft.rules.pair_template) {
+      modules_.messages.unsupported("a chat template only for Qwen3's rerankers");
+    }
+    return {std::move(draft.pass), std::move(draft.rules)};
+  }
+
+  ImagePass image_pass(Weights& weights) const {
+    Draft draft{.config = config_,
+                .processor = read_image_processor(modules_.encoder_folder),
+                .weights = weights,
+                .modules = modules_};
+    record(draft, family_.image_encoder);
+    const Resize resize = std::get<Resize>(draft.pass.steps().front().op);
+    return {std::move(draft.pass), resize};
+  }
+
+  void describe_output(Model& model) const {
+    const int width = (model.text ? model.text->pass : model.image.value().pass).outputs().front().columns;
+    if (head_ == Head::kMaskedWord) {
+      model.output = Output::kSparse;
+      model.pooling = "splade";
+      model.sparse_logarithms = modules_.sparse_logarithms;
+    } else if (head_ == Head::kNone && !modules_.scores) {
+      if (model.text && model.image && model.image->pass.outputs().front().columns != width) {
+        config_["text_config"].invalid("a tower whose vectors are as wide as those of the images");
+      }
+      model.pooling = pools_itself() ? model.architecture : pooling_names(poolings_);
+      model.normalizes = modules_.normalizes;
+      if (modules_.dimensions) model.dimensions = std::min(*modules_.dimensions, width);
+    } else {
+      // The labels in config.json are those of a head that transformers knows.
+      const bool named = head_ == Head::kSequence || head_ == Head::kToken;
+      const Config source = named ? config_ : Config::parse(text(R"({{"num_labels": {}}})", width), "");
+      model.output = head_ == Head::kToken ? Output::kTokenLogits : Output::kLogits;
+      model.labels = read_labels(source);
+      model.scoring = head_ == Head::kToken ? Scoring::kSoftmax : read_scoring(source, model.labels.size());
+    }
+  }
+
+  Config config_;
+  SentenceModules modules_;
+  Family family_;
+  Head head_;
+  std::vector<Pooling> poolings_;
+};
 
 }  // namespace
 
@@ -90,19 +201,10 @@ float Model::sparse_weight(float logit, int logarithms) {
 }
 
 Model read_model(const std::filesystem::path& folder, const ReadOptions& options) {
-  if (!options.pooling.empty()) fail(Code::kUnsupported, "the pooling of a model cannot be changed");
-  const SentenceModules modules = SentenceModules::read(folder);
-  Model model;
-  const Config config = Config::read(modules.encoder_folder / "config.json");
-  model.architecture = config["model_type"].string();
-  const auto read_family = model.architecture == "bert"  ? read_bert
-                           : model.architecture == "vit" ? read_vit
-                                                         : nullptr;
-  if (read_family == nullptr) config["model_type"].unsupported("bert and vit");
-  config["auto_map"].require_empty();  // Python code of the model's own.
-  config["quantization_config"].require_empty();
-  read_family(config, modules, model);
-  return model;
+  SentenceModules modules = SentenceModules::read(folder);
+  if (!options.pooling.empty()) override_pooling(options.pooling, modules);
+  Config config = Config::read(modules.encoder_folder / "config.json");
+  return ModelReader(std::move(config), std::move(modules), !options.pooling.empty()).read();
 }
 
 }  // namespace fuseline

@@ -1,94 +1,65 @@
 #include "models/sentence_modules.h"
 
-#include <algorithm>
-#include <array>
+#include <span>
 
 #include "base/status.h"
-#include "models/checkpoint.h"
+#include "models/pooling.h"
 
 namespace fuseline {
 namespace {
 
 namespace fs = std::filesystem;
 
-struct PoolingMode {
-  Pooling pooling;
-  std::string_view name;
-  std::string_view old_flag;  // Older files have a true or false for each mode.
+// An entry of modules.json.
+struct Module {
+  Config source;  // Its type, to blame.
+  std::string type;
+  fs::path folder;
+
+  Config config() const { return Config::read(folder / "config.json"); }
 };
 
-constexpr std::array<PoolingMode, 5> kPoolingModes = {{
-    {Pooling::kMean, "mean", "pooling_mode_mean_tokens"},
-    {Pooling::kFirst, "cls", "pooling_mode_cls_token"},
-    {Pooling::kLast, "lasttoken", "pooling_mode_lasttoken"},
-    {Pooling::kMax, "max", "pooling_mode_max_tokens"},
-    {Pooling::kSumOverRootLength, "mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"},
-}};
-
-Pooling pooling_of(const Config& config) {
-  if (Config mode = config["pooling_mode"]) {
-    if (mode.is_list()) {
-      if (mode.items().size() != 1) mode.unsupported("one pooling mode at a time");
-      mode = mode.items().front();
-    }
-    const auto* found = std::ranges::find(kPoolingModes, mode.string(), &PoolingMode::name);
-    if (found == kPoolingModes.end()) mode.unsupported("mean, cls, lasttoken, max and mean_sqrt_len_tokens");
-    return found->pooling;
+Config transformer_settings(const fs::path& folder) {
+  for (const char* family : {"bert", "roberta", "distilbert", "camembert", "xlm-roberta"}) {
+    if (Config config = Config::read_optional(folder / text("sentence_{}_config.json", family)))
+      return config;
   }
-  config["pooling_mode_weightedmean_tokens"].require_flag(false);
-  const PoolingMode* chosen = nullptr;
-  for (const PoolingMode& mode : kPoolingModes) {
-    if (!config[mode.old_flag].flag_or(false)) continue;
-    if (chosen != nullptr) {
-      config[mode.old_flag].unsupported(
-          text("one pooling mode at a time, and {} is true too", chosen->old_flag));
-    }
-    chosen = &mode;
+  return Config::read_optional(folder / "sentence_bert_config.json");
+}
+
+Head head_for(const Config& task, std::string_view usual) {
+  const std::string name = task.string_or(usual);
+  if (name == "feature-extraction") return Head::kNone;
+  if (name == "sequence-classification") return Head::kSequence;
+  if (name == "fill-mask") return Head::kMaskedWord;
+  if (name == "text-generation") return Head::kNextWord;
+  task.unsupported("feature-extraction, sequence-classification, fill-mask and text-generation");
+}
+
+// Which of the model's methods is called for a kind of input, and which of its results is taken.
+void require_usual_method(const std::string& modality, const Config& use, Head head) {
+  if (modality != "text" && modality != "image" && modality != "message") {
+    use.unsupported("only the modalities text, image and message");
   }
-  return chosen != nullptr ? chosen->pooling : Pooling::kMean;
+  const bool projected = use["method"].string_or("") == text("get_{}_features", modality);
+  if (!projected) use["method"].require_string("forward");
+  const std::string_view plain = head == Head::kNone ? "last_hidden_state" : "logits";
+  use["method_output_name"].require_string(projected ? "pooler_output" : plain);
 }
 
-// "Pooling" for any of the packages that the class has lived in. Empty for a class from elsewhere.
-std::string class_of(const Config& type, std::string_view package) {
-  const std::string name = type.string();
-  return name.starts_with(package) ? name.substr(name.rfind('.') + 1) : "";
-}
-
-void require_on_sentence_embedding(const Config& config) {
-  config["module_input_name"].require_string("sentence_embedding");
-  config["module_output_name"].require_string("sentence_embedding");
-}
-
-Activation dense_activation(const Config& type) {
-  const std::string name = type ? class_of(type, "torch.") : "Tanh";
-  if (name == "Tanh") return Activation::kTanh;
-  if (name == "Identity") return Activation::kNone;
-  if (name == "ReLU") return Activation::kRelu;
-  if (name == "GELU") return Activation::kGelu;
-  type.unsupported("torch's Tanh, Identity, ReLU and GELU");
-}
-
-Value dense(Pass& pass, const fs::path& folder, Value x) {
-  const Config config = Config::read(folder / "config.json");
-  require_on_sentence_embedding(config);
-  config["use_residual"].require_flag(false);
-  if (config["in_features"].size() != x.columns) {
-    config["in_features"].invalid(text("the width of the module before it, {}", x.columns));
+// Returns its settings.
+Config read_transformer(const Module& module, std::string_view usual_task, SentenceModules& modules) {
+  if (module.type != "Transformer" && module.type != "MLMTransformer" && module.type != "CLIPModel") {
+    module.source.unsupported("only Transformer, MLMTransformer or CLIPModel as the first module");
   }
-  Checkpoint checkpoint(folder);
-  const LinearWeights weights =
-      checkpoint.linear("linear", config["out_features"].size(), x.columns, config["bias"].flag_or(true));
-  checkpoint.require_all_read("");
-  return pass.linear({.name = "linear_dense",
-                      .in = x,
-                      .weights = {weights},
-                      .activation = dense_activation(config["activation_function"])});
-}
-
-void read_transformer(SentenceModules& modules) {
-  const Config config = Config::read_optional(modules.encoder_folder / "sentence_bert_config.json");
+  modules.encoder_folder = module.folder;
+  const Config config = transformer_settings(module.folder);
+  const Head head =
+      head_for(config["transformer_task"], module.type == "MLMTransformer" ? "fill-mask" : usual_task);
+  modules.head = head;
   if (config["max_seq_length"]) modules.max_tokens = config["max_seq_length"].size();
   modules.lower_case = config["do_lower_case"].flag_or(false);
+  modules.messages = config["modality_config"]["message"];
 
   // Each of these changes what the library loads, or how it tokenises.
   for (const char* key : {"model_args", "model_kwargs", "tokenizer_args", "processor_kwargs", "config_args",
@@ -96,18 +67,14 @@ void read_transformer(SentenceModules& modules) {
                           "document_length", "query_expansion"}) {
     config[key].require_empty();
   }
-  config["transformer_task"].require_string(modules.declares_embedder ? "feature-extraction"
-                                                                      : "sequence-classification");
-  for (const auto& [modality, use] : config["modality_config"].members()) {
-    if (modality != "text") use.unsupported("only the text modality");
-    use["method"].require_string("forward");
-    use["method_output_name"].require_string(modules.declares_embedder ? "last_hidden_state" : "logits");
-  }
+  for (const auto& [modality, use] : config["modality_config"].members())
+    require_usual_method(modality, use, head);
+  return config;
 }
 
-void read_prompts(const Config& settings, SentenceModules& modules) {
+void read_prompts(const Config& settings, bool cross_encoder, SentenceModules& modules) {
   // The library gives every embedder these two, so code written for it may name them.
-  if (modules.declares_embedder) modules.prompts = {{"query", ""}, {"document", ""}};
+  if (!cross_encoder) modules.prompts = {{"query", ""}, {"document", ""}};
   for (const auto& [name, prompt] : settings["prompts"].members())
     modules.prompts[name] = prompt.string_or("");
   modules.default_prompt_name = settings["default_prompt_name"].string_or("");
@@ -116,70 +83,102 @@ void read_prompts(const Config& settings, SentenceModules& modules) {
   }
 }
 
-// The modules after the Transformer.
-void read_embedder(const fs::path& folder, const std::vector<Config>& chain, SentenceModules& modules) {
-  for (size_t i = 1; i < chain.size(); ++i) {
-    const std::string type = class_of(chain[i]["type"], "sentence_transformers.");
-    const fs::path path = path_inside(folder, chain[i]["path"]);
-    if (i == 1 && type == "Pooling") {
-      const Config config = Config::read(path / "config.json");
-      modules.pooling = pooling_of(config);
+void require_on_vector(const Config& config, std::string_view output = "sentence_embedding") {
+  config["module_input_name"].require_string("sentence_embedding");
+  config["module_output_name"].require_string(output);
+}
+
+// The modules after a Transformer that gives hidden states, or after CLIP, which has pooled already.
+void read_vector_modules(std::span<const Module> chain, SentenceModules& modules) {
+  for (const Module& module : chain) {
+    if (module.type == "Pooling" && &module == chain.data()) {
+      const Config config = module.config();
+      modules.poolings = read_poolings(config);
       modules.pools_prompt = config["include_prompt"].flag_or(true);
-      const auto prompt = modules.prompts.find(modules.default_prompt_name);
-      if (!modules.pools_prompt && prompt != modules.prompts.end() && !prompt->second.empty()) {
-        config["include_prompt"].unsupported("only true for a model with a default prompt");
-      }
-    } else if (i > 1 && type == "Dense" && !modules.normalizes) {
-      modules.dense_folders.push_back(path);
-    } else if (i > 1 && type == "Normalize") {
-      if (path != folder) require_on_sentence_embedding(Config::read_optional(path / "config.json"));
+    } else if (module.type == "Dense" && !modules.normalizes) {
+      require_on_vector(module.config(),
+                        modules.scores && &module == &chain.back() ? "scores" : "sentence_embedding");
+      modules.vector_modules.push_back({VectorModule::Kind::kDense, module.folder});
+    } else if (module.type == "LayerNorm" && !modules.normalizes) {
+      modules.vector_modules.push_back({VectorModule::Kind::kLayerNorm, module.folder});
+    } else if (module.type == "Normalize" && !modules.scores) {
+      if (module.folder != modules.encoder_folder)
+        require_on_vector(Config::read_optional(module.folder / "config.json"));
       modules.normalizes = true;
-    } else if (i == 1 || type != "Dropout") {  // Dropout acts only in training.
-      chain[i]["type"].unsupported("Transformer, Pooling, any Dense modules and Normalize, in that order");
+    } else if (module.type != "Dropout") {  // Dropout acts only in training.
+      module.source.unsupported(
+          "Transformer, Pooling, any Dense and LayerNorm modules, and Normalize, in that order");
     }
   }
 }
 
+void read_splade(const Config& config, SentenceModules& modules) {
+  // A sum would need every token's logits on the host, since the logarithm comes before it.
+  config["pooling_strategy"].require_string("max");
+  const std::string activation = config["activation_function"].string_or("relu");
+  if (activation != "relu" && activation != "log1p_relu")
+    config["activation_function"].unsupported("relu and log1p_relu");
+  modules.sparse_logarithms = activation == "relu" ? 1 : 2;
+}
+
 }  // namespace
+
+std::string class_of(const Config& type, std::string_view package) {
+  const std::string name = type.string();
+  return name.starts_with(package) ? name.substr(name.rfind('.') + 1) : "";
+}
 
 SentenceModules SentenceModules::read(const fs::path& folder) {
   SentenceModules modules{.encoder_folder = folder};
   const Config list = Config::read_optional(folder / "modules.json");
   if (!list) return modules;
 
+  std::vector<Module> chain;
+  for (const Config& entry : list.items()) {
+    chain.push_back({entry["type"], class_of(entry["type"], "sentence_transformers."),
+                     path_inside(folder, entry["path"])});
+  }
+  if (chain.empty()) list.invalid("a list of one module or more");
+
   const Config settings = Config::read_optional(folder / "config_sentence_transformers.json");
   const std::string kind = settings["model_type"].string_or("SentenceTransformer");
-  modules.declares_embedder = kind == "SentenceTransformer";
-  if (!modules.declares_embedder && kind != "CrossEncoder") {
-    settings["model_type"].unsupported("SentenceTransformer and CrossEncoder");
+  const bool cross_encoder = kind == "CrossEncoder";
+  if (kind != "SentenceTransformer" && kind != "SparseEncoder" && !cross_encoder) {
+    settings["model_type"].unsupported("SentenceTransformer, CrossEncoder and SparseEncoder");
   }
-  settings["truncate_dim"].require_empty();
-  read_prompts(settings, modules);
+  read_prompts(settings, cross_encoder, modules);
+  if (kind == "SentenceTransformer" && settings["truncate_dim"])
+    modules.dimensions = settings["truncate_dim"].size();
 
-  const std::vector<Config> chain = list.items();
-  if (modules.declares_embedder ? chain.size() < 2 : chain.size() != 1) {
-    list.unsupported(modules.declares_embedder ? "only embedders with a Transformer and a Pooling module"
-                                               : "only cross-encoders of one Transformer module");
+  const std::span<const Module> rest = std::span(chain).subspan(1);
+  const Config transformer = read_transformer(
+      chain.front(), cross_encoder && rest.empty() ? "sequence-classification" : "feature-extraction",
+      modules);
+  // A head has one module after it, or none.
+  const auto require_only = [&](std::string_view type) {
+    if (rest.size() == (type.empty() ? 0 : 1) && (type.empty() || rest.front().type == type)) return;
+    transformer["transformer_task"]
+        .or_else(chain.front().source)
+        .unsupported(text("that only with {} after it in modules.json",
+                          type.empty() ? "no module" : text("one {}", type)));
+  };
+  if (modules.head == Head::kNone) {
+    modules.scores = cross_encoder;
+    if (cross_encoder && (rest.empty() || rest.back().type != "Dense")) {
+      list.unsupported("a cross-encoder over hidden states only with a Dense module at its end");
+    }
+    read_vector_modules(rest, modules);
+  } else if (modules.head == Head::kMaskedWord) {
+    require_only("SpladePooling");
+    read_splade(rest.front().config(), modules);
+  } else if (modules.head == Head::kNextWord) {
+    require_only("LogitScore");
+    modules.logit_score = rest.front().config();
+    modules.logit_score["module_input_name"].require_string("causal_logits");
+  } else {
+    require_only("");
   }
-  if (class_of(chain[0]["type"], "sentence_transformers.") != "Transformer") {
-    chain[0]["type"].unsupported("only the library's Transformer as the first module");
-  }
-  modules.encoder_folder = path_inside(folder, chain[0]["path"]);
-  read_transformer(modules);
-  read_embedder(folder, chain, modules);
   return modules;
-}
-
-Value SentenceModules::embedding(Pass& pass, Value hidden) const {
-  if (dense_folders.empty()) return pass.pool({.in = hidden, .pooling = pooling, .normalize = true});
-
-  Value x = hidden.rows == Rows::kTokens ? pass.pool({.in = hidden, .pooling = pooling}) : hidden;
-  for (const fs::path& folder : dense_folders) x = dense(pass, folder, x);
-  return pass.pool({.in = x, .normalize = true});
-}
-
-std::string_view pooling_name(Pooling pooling) {
-  return std::ranges::find(kPoolingModes, pooling, &PoolingMode::pooling)->name;
 }
 
 }  // namespace fuseline

@@ -27,6 +27,7 @@ std::string PairTemplate::body(std::string_view prompt, std::string_view query,
 
 void TextRules::complete(std::vector<int32_t>& ids) const {
   if (padding_id) ids.resize(tables.positions, *padding_id);
+  while (ids.size() > 1 && ids.back() == trailing_id) ids.pop_back();
   if (!end_id && !ends_at_largest_id) return;
   const auto end = end_id ? std::ranges::find(ids, *end_id) : std::ranges::max_element(ids);
   // Without an end token transformers reads the first one.

@@ -53,8 +53,10 @@ struct TextRules {
   // CLIP reads its vector at the first token with this id, and nothing after it counts.
   std::optional<int32_t> end_id;
   bool ends_at_largest_id = false;  // The same, as older CLIP configs have it.
+  // A causal classifier reads the last token that does not have this id.
+  std::optional<int32_t> trailing_id;
 
-  // Pads or cuts an input's ids as those three ask: the last step before a pass. `ids` is not empty. Such
+  // Pads or cuts an input's ids as those four ask: the last step before a pass. `ids` is not empty. Such
   // models have no token types.
   void complete(std::vector<int32_t>& ids) const;
 };

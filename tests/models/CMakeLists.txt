@@ -4,7 +4,7 @@ target_link_libraries(tiny_models PUBLIC fuseline_base)
 target_compile_options(tiny_models PRIVATE -O0)
 
 fuseline_test(models
-  SOURCES checkpoint_test.cc configs_test.cc passes_test.cc
+  SOURCES checkpoint_test.cc configs_test.cc families_test.cc passes_test.cc
   LIBRARIES fuseline_models tiny_models
 )
 set_target_properties(models_test PROPERTIES UNITY_BUILD ON)

@@ -39,11 +39,11 @@ TEST(Configs, BertRefusesByName) {
   expect_each_refused(folder, "config.json",
                       {{"model_type", "\"mamba\""},
                        {"model_type", "null"},
-                       {"architectures", "[\"BertForTokenClassification\"]"},
+                       {"architectures", "[\"BertForQuestionAnswering\"]"},
                        {"position_embedding_type", "\"relative_key\""},
                        {"is_decoder", "true"},
                        {"add_cross_attention", "true"},
-                       {"hidden_act", "\"silu\""},
+                       {"hidden_act", "\"mish\""},
                        {"hidden_size", "\"16\""},
                        {"hidden_size", "0"},
                        {"num_hidden_layers", "1.5"},
@@ -58,7 +58,7 @@ TEST(Configs, BertRefusesByName) {
 TEST(Configs, VitRefusesByName) {
   const Folder folder;
   expect_each_refused(folder, "config.json",
-                      {{"architectures", "[\"ViTModel\"]"},
+                      {{"architectures", "[\"ViTForTokenClassification\"]"},
                        {"num_channels", "1"},
                        {"patch_size", "[8, 4]"},
                        {"patch_size", "32"},
@@ -74,7 +74,7 @@ TEST(Configs, VitRefusesByName) {
                        {"do_center_crop", "true"},
                        {"image_std", "[0.5, 0, 0.5]"},
                        {"image_mean", "[0.5]"},
-                       {"image_processor_type", "\"BitImageProcessor\""}},
+                       {"image_processor_type", "\"ConvNextImageProcessor\""}},
                       [&](Fields fields) {
                         fields.insert({"size", "16"});
                         folder.write("preprocessor_config.json", json(fields));
@@ -85,36 +85,41 @@ TEST(Configs, SentenceModulesRefuseByName) {
   const Folder folder;
   write_bert(folder);
   expect_each_refused(folder, "1_Pooling/config.json",
-                      {{"pooling_mode", "\"weightedmean\""},
-                       {"pooling_mode", R"(["cls", "mean"])"},
-                       {"pooling_mode_weightedmean_tokens", "true"}},
+                      {{"pooling_mode", "\"median\""},
+                       {"pooling_mode", R"(["cls", "median"])"},
+                       {"pooling_mode", "[]"},
+                       {"include_prompt", "0"}},
                       [&](const Fields& fields) { write_modules(folder, {"Pooling"}, fields); });
   const std::map<std::string, Settings> files = {
       {"sentence_bert_config.json",
-       {{"transformer_task", "\"fill-mask\""}, {"query_length", "32"}, {"tokenizer_args", R"({"a": 1})"}}},
+       {{"transformer_task", "\"fill-mask\""},
+        {"transformer_task", "\"retrieval\""},
+        {"modality_config", R"({"message": {"method": "forward"}})"},
+        {"modality_config", R"({"text": {"method_output_name": "pooler_output"}})"},
+        {"query_length", "32"},
+        {"tokenizer_args", R"({"a": 1})"}}},
       {"config_sentence_transformers.json",
-       {{"model_type", "\"SparseEncoder\""}, {"truncate_dim", "8"}, {"default_prompt_name", "\"absent\""}}},
+       {{"model_type", "\"MultiVectorEncoder\""},
+        {"truncate_dim", "0"},
+        {"default_prompt_name", "\"absent\""}}},
   };
   for (const auto& file : files) {
     expect_each_refused(folder, file.first, file.second,
                         [&](const Fields& fields) { folder.write(file.first, json(fields)); });
   }
 
-  write_modules(folder, {"Pooling"},
-                {{"pooling_mode_cls_token", "true"}, {"pooling_mode_mean_tokens", "true"}});
-  EXPECT_THAT(reading(folder), HasSubstr("one pooling mode at a time"));
-  write_modules(folder, {"Pooling", "LayerNorm"});
+  write_modules(folder, {"Pooling", "LSTM"});
   EXPECT_THAT(reading(folder), AllOf(StartsWith("unsupported"), HasSubstr("modules.json: [2].type")));
   write_modules(folder, {"Pooling", "Normalize", "Dense"});
   EXPECT_THAT(reading(folder), HasSubstr("modules.json: [3].type"));
   write_modules(folder, {});
-  EXPECT_THAT(reading(folder), HasSubstr("a Transformer and a Pooling module"));
+  EXPECT_THAT(reading(folder), HasSubstr("a Pooling module after the Transformer"));
 }
 
 TEST(Configs, WeightsMustFitTheConfig) {
   const Folder folder;
   write_bert(folder, {{"num_hidden_layers", "3"}});
-  EXPECT_THAT(reading(folder), HasSubstr("no tensor encoder.layer.2.attention.self.query.weight"));
+  EXPECT_THAT(reading(folder), HasSubstr("no tensor encoder.layer.2.attention."));
   write_bert(folder, {{"num_hidden_layers", "1"}});
   EXPECT_THAT(reading(folder), AllOf(HasSubstr("tensor encoder.layer.1."), HasSubstr("no place for it")));
   write_bert(folder, {{"vocab_size", "13"}});
@@ -172,7 +177,28 @@ TEST(Configs, BothFormatsOfSentenceTransformersAreRead) {
   EXPECT_EQ(rules_of(current).default_prompt_name, "q");
 
   folder.write("1_Pooling/config.json", R"({"include_prompt": false})");
-  EXPECT_THAT(reading(folder), AllOf(StartsWith("unsupported"), HasSubstr("include_prompt is false")));
+  EXPECT_FALSE(rules_of(read_model(folder.path())).pools_prompt);
+}
+
+TEST(Configs, ThePoolingOptionOverridesTheFiles) {
+  const Folder folder;
+  write_bert(folder, {{"architectures", "[\"BertForSequenceClassification\"]"}});
+  EXPECT_THAT(read_model(folder.path()).tasks(), ElementsAre(Task::kClassify));
+  EXPECT_THAT(read_model(folder.path(), {.pooling = "cls"}).tasks(), ElementsAre(Task::kEmbed));
+
+  write_modules(folder, {"Pooling", "Normalize"}, {{"pooling_mode", "\"max\""}});
+  const Model model = read_model(folder.path(), {.pooling = "Last-Token+MEAN"});
+  EXPECT_EQ(model.pooling, "lasttoken+mean");
+  EXPECT_TRUE(model.normalizes);
+
+  const auto with = [&](const char* pooling) {
+    return outcome([&] { read_model(folder.path(), {.pooling = pooling}); });
+  };
+  EXPECT_THAT(with("cls+"), StartsWith("invalid_argument: --pooling is \"cls+\""));
+  EXPECT_THAT(with("splade"), HasSubstr("no tensor cls.predictions"));
+  std::filesystem::remove(folder.path() / "modules.json");
+  write_vit(folder);
+  EXPECT_THAT(with("splade"), AllOf(StartsWith("unsupported"), HasSubstr("--pooling")));
 }
 
 TEST(Configs, TheImageProcessorBecomesOneScaleAndShift) {

@@ -4,10 +4,7 @@
 #include <cmath>
 
 #include "kernels/include/devices.h"
-#include "models/bert.h"
-#include "models/checkpoint.h"
 #include "models/model.h"
-#include "models/vit.h"
 #include "tests/models/tiny_models.h"
 
 namespace fuseline::tiny {
@@ -35,8 +32,8 @@ std::vector<float> run(const Pass& pass) {
   return {output.begin(), output.end()};
 }
 
-Pass pass_of(const Folder& folder) {
-  const Model model = read_model(folder.path());
+Pass pass_of(const Folder& folder, const std::string& pooling = "") {
+  const Model model = read_model(folder.path(), {.pooling = pooling});
   return model.image ? model.image->pass : model.text.value_or(TextPass{}).pass;
 }
 
@@ -60,20 +57,19 @@ std::vector<float> by_hand(const std::vector<float>& x, const Tensors& tensors, 
 
 // The first token's last hidden state, from a pass that runs every token.
 std::vector<float> first_token_the_long_way(const Folder& folder) {
-  const Config config = Config::read(folder.path() / "config.json");
-  Checkpoint checkpoint(folder.path());
-  Pass pass;
-  const Value hidden = config["model_type"].string() == "vit"
-                           ? vit_encoder(pass, VitShape::from(config), {}, checkpoint, Reads::kEveryToken)
-                           : bert_encoder(pass, BertShape::from(config), checkpoint, Reads::kEveryToken);
-  EXPECT_EQ(hidden.rows, Rows::kTokens);
-  pass.output(pass.pool({.in = hidden, .pooling = Pooling::kFirst}));
-  return run(pass);
+  const std::vector<float> both = run(pass_of(folder, "cls+mean"));
+  std::vector<float> first;
+  for (auto row = both.begin(); row != both.end(); row += 2 * ptrdiff_t{kHidden})
+    first.insert(first.end(), row, row + kHidden);
+  return first;
 }
 
+// Of the steps that every batch runs.
 Rows rows_of_last_feed_forward(const Folder& folder) {
-  const std::vector<Step> steps = pass_of(folder).steps();
-  return std::ranges::find(steps.rbegin(), steps.rend(), "linear_up", &Step::name)->out.rows;
+  const Pass pass = pass_of(folder);
+  const std::vector<bool> optional = pass.optional_steps();
+  const auto is_it = [&](const Step& step) { return step.name == "linear_up" && !optional[step.out.id]; };
+  return std::find_if(pass.steps().rbegin(), pass.steps().rend(), is_it)->out.rows;
 }
 
 TEST(Passes, ClsPoolingSkipsWorkAndChangesNothing) {
