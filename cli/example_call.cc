@@ -1,6 +1,6 @@
 #include "cli/example_call.h"
 
-#include <algorithm>
+#include <array>
 
 #include "server/escape.h"
 
@@ -11,19 +11,47 @@ namespace {
 constexpr std::string_view kImage =
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR42mP438MAAAQZAYzRvG+PAAAAAElFTkSuQmCC";
 
+struct Example {
+  Task task;
+  std::string_view method;
+  std::string_view text;  // The fields that hold the inputs, for a model that reads text.
+  std::string_view options;
+};
+
+constexpr std::array<Example, 4> kExamples = {{
+    {Task::kEmbed, "Embed", R"("inputs": [{"text": "Hello, world"}])", ""},
+    {Task::kRerank, "Rerank",
+     R"("query": "When do bees swarm?", "texts": ["The door is blue.", "Bees swarm in late spring."])", ""},
+    {Task::kClassify, "Classify", R"("inputs": [{"text": "What a fine day"}])", R"(, "top_k": 3)"},
+    {Task::kTag, "Tag", R"("inputs": [{"text": "Ada Lovelace was born in London."}])", ""},
+}};
+
+const ModelInfo* model_for(Task task, std::span<const ModelInfo* const> models) {
+  const ModelInfo* best = nullptr;
+  for (const ModelInfo* model : models) {
+    if (model->tasks.front() != task) continue;
+    if (best == nullptr || (model->takes_text && !best->takes_text)) best = model;
+  }
+  return best;
+}
+
 }  // namespace
 
-std::string example_call(std::string_view grpcurl, std::span<const ModelInfo* const> models,
-                         const ListenAddress& address) {
-  const auto reads_text = std::ranges::find(models, Modality::kText, &ModelInfo::modality);
-  const ModelInfo& model = reads_text != models.end() ? **reads_text : *models.front();
-  const bool embeds = model.task == Task::kEmbed;
-  const std::string input = model.modality == Modality::kText ? R"({"text": "Hello, world"})"
-                                                              : text(R"({{"image": "{}"}})", kImage);
-  const std::string body = text(R"({{"model": {}, "inputs": [{}]{}}})", json_string(model.name), input,
-                                embeds ? "" : R"(, "top_k": 3)");
-  return text("{} -plaintext -d {} {} fuseline.v1.Inference/{}", shell_word(grpcurl), shell_word(body),
-              shell_word(address.for_local_client().to_string()), embeds ? "Embed" : "Classify");
+std::vector<std::string> example_calls(std::string_view grpcurl, std::span<const ModelInfo* const> models,
+                                       const ListenAddress& address) {
+  std::vector<std::string> calls;
+  for (const Example& example : kExamples) {
+    const ModelInfo* model = model_for(example.task, models);
+    if (model == nullptr) continue;
+    const std::string inputs =
+        model->takes_text ? std::string(example.text) : text(R"("inputs": [{{"image": "{}"}}])", kImage);
+    const std::string body =
+        text(R"({{"model": {}, {}{}}})", json_string(model->name), inputs, example.options);
+    calls.push_back(text("{} -plaintext -d {} {} fuseline.v1.Inference/{}", shell_word(grpcurl),
+                         shell_word(body), shell_word(address.for_local_client().to_string()),
+                         example.method));
+  }
+  return calls;
 }
 
 }  // namespace fuseline

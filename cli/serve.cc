@@ -58,6 +58,20 @@ void log_devices(const Engine& engine) {
   info(text("fuseline {} on {}: {}", version(), devices, engine.device_reason()));
 }
 
+std::string work_of(const ModelInfo& model) {
+  switch (model.tasks.front()) {
+    case Task::kEmbed:
+      return text("embeds in {} dimensions, with {} pooling", model.dimensions, model.pooling);
+    case Task::kClassify:
+      return text("classifies into {} labels", model.width);
+    case Task::kTag:
+      return text("tags with {} labels", model.width);
+    case Task::kRerank:
+      break;
+  }
+  return "reranks";
+}
+
 void load(Engine& engine, const ServedModel& served, const Settings& settings, const std::stop_token& stop) {
   FetchOptions options;
   options.stop = stop;
@@ -66,27 +80,25 @@ void load(Engine& engine, const ServedModel& served, const Settings& settings, c
   const ModelInfo& model = engine.load(
       {.name = served.spec.name, .folder = folder.path, .id = served.spec.id, .commit = folder.commit},
       served.options);
-  const std::string work = model.task == Task::kEmbed
-                               ? text("embeds in {} dimensions, with {} pooling", model.width, model.pooling)
-                               : text("classifies into {} labels", model.width);
   info(text("loaded {} in {:.2f} s: {} in {}; {}; at most {} tokens an input and {} a batch", model.name,
-            to_seconds(Clock::real().now() - start), model.architecture, dtype_name(model.precision), work,
-            model.max_input_tokens, model.max_batch_tokens));
+            to_seconds(Clock::real().now() - start), model.architecture, dtype_name(model.precision),
+            work_of(model), model.max_input_tokens, model.max_batch_tokens));
 }
 
 void announce(const Engine& engine, const GrpcServer& grpc, const MetricsServer& metrics, LogFormat format) {
   info(text("ready: gRPC on {}, metrics on http://{}/metrics", grpc.address().to_string(),
             metrics.address().to_string()));
   const std::string program = environment("FUSELINE_GRPCURL");
-  const std::string call =
-      example_call(program.empty() ? "grpcurl" : program, engine.models(), grpc.address());
+  const std::vector<std::string> calls =
+      example_calls(program.empty() ? "grpcurl" : program, engine.models(), grpc.address());
   // A container's log mixes both streams, and must then be JSON throughout.
   if (format == LogFormat::kJson) {
-    info("try it: " + call);
-  } else {
-    std::printf("\nTry it:\n\n  %s\n\n", call.c_str());
-    static_cast<void>(std::fflush(stdout));
+    for (const std::string& call : calls) info("try it: " + call);
+    return;
   }
+  std::printf("\nTry it:\n\n");
+  for (const std::string& call : calls) std::printf("  %s\n\n", call.c_str());
+  static_cast<void>(std::fflush(stdout));
 }
 
 void drain(Engine& engine, GrpcServer& grpc, Duration timeout) {

@@ -1,5 +1,7 @@
 #include "cli/settings.h"
 
+#include <algorithm>
+#include <array>
 #include <cctype>
 #include <climits>
 
@@ -23,6 +25,17 @@ std::vector<int> parse_ints(std::string_view value, int least, int most) {
     numbers.push_back(parse_int(value.substr(0, comma), least, most));
   }
   return numbers;
+}
+
+// To the name that sentence-transformers has for it, which is also taken, since ListModels shows it.
+std::string parse_pooling(std::string_view value) {
+  constexpr std::array<std::string_view, 8> kModes = {
+      "", "cls", "mean", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens", "splade"};
+  std::string name = lower(trimmed(value));
+  if (std::ranges::find(kModes, name) != kModes.end()) return name;
+  std::ranges::replace(name, '_', '-');
+  return std::string(kModes.at(parse_choice(
+      name, {"auto", "cls", "mean", "max", "last-token", "weighted-mean", "mean-sqrt-len", "splade"})));
 }
 
 // A flag of `fuseline bench` that only some suites take.
@@ -67,6 +80,12 @@ std::vector<Setting> make_settings() {
       {{"max-input-tokens", "N", "The most tokens in one text. Default 0: what the model's files say"},
        "serve",
        [](Settings& s, Text v) { s.model.max_input_tokens = parse_int(v, 0, 1 << 20); },
+       kPerModel},
+      {{"pooling", "MODE",
+        "auto (the default: as the model's files say), cls, mean, max, last-token, weighted-mean, "
+        "mean-sqrt-len or splade"},
+       "serve",
+       [](Settings& s, Text v) { s.model.pooling = parse_pooling(v); },
        kPerModel},
       {{"max-queued-inputs", "N",
         "The most inputs that one model holds before it refuses calls. Default 16384"},

@@ -1,12 +1,18 @@
 fuseline_library(engine
+  batching.cc
   call_state.cc
+  embed_call.cc
   engine.cc
+  entities.cc
   executor.cc
   image_feeder.cc
   loaded_model.cc
   routing.cc
-  tasks.cc
+  score_calls.cc
+  tag_call.cc
   text_inputs.cc
+  tokenize_call.cc
+  vector_format.cc
 )
 target_link_libraries(fuseline_engine PUBLIC fuseline_models fuseline_preprocess fuseline_scheduler)
 # Most of these files' compile time goes to the same standard headers.

@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/status.h"
 #include "engine/info.h"
+#include "engine/vector_format.h"
 #include "preprocess/tokenizer.h"
 #include "scheduler/job.h"
 
@@ -50,15 +51,37 @@ struct Request {
   // One of `ModelInfo::prompts`, put before each text. Absent: the model's default prompt, if it has one.
   // Empty: no prompt.
   std::optional<std::string_view> prompt_name;
+  std::optional<std::string_view> prompt;  // A prompt's own text, in place of a name.
+};
+
+enum class EmbedOutput : uint8_t {
+  kDense,   // A vector an input.
+  kSparse,  // Its values that are not 0. Needs `ModelInfo::sparse`.
+  kTokens,  // A vector a token, before pooling. Needs `ModelInfo::token_width`.
 };
 
 struct EmbedOptions {
-  std::optional<bool> normalize;  // Absent: `ModelInfo::normalizes`.
+  std::optional<bool> normalize;      // Absent: `ModelInfo::normalizes`, but false for tokens.
+  std::optional<int> dimensions;      // Cut each vector to this many values, before it is normalised.
+  std::optional<EmbedOutput> output;  // Absent: sparse if the model is, and otherwise dense.
+  // What the caller will give to `pack_vectors`, so that one that cannot hold the output is refused at once.
+  VectorFormat format = VectorFormat::kF32;
+};
+
+// Every input must be a pair: a query, and a text that may answer it.
+struct RerankOptions {
+  int top_n = 0;            // How many of the best to return; 0 for all.
+  bool raw_scores = false;  // Logits, rather than their sigmoid.
 };
 
 struct ClassifyOptions {
   int top_k = 0;            // How many classes to return for each input; 0 for all.
   bool raw_scores = false;  // Logits, rather than their softmax or sigmoid.
+};
+
+// Every input must be one text.
+struct TagOptions {
+  bool token_logits = false;  // Fill `Tagging::logits`.
 };
 
 struct TokenizeOptions {
@@ -78,7 +101,7 @@ struct InputSummary {
   bool truncated = false;
 };
 
-// Unless `status` is ok, only `model` and `timings` are set.
+// Unless `status` is ok, only `model` and `timings` count. Every number in a result is finite.
 struct Reply {
   Status status;
   const ModelInfo* model =
@@ -88,19 +111,52 @@ struct Reply {
 };
 
 struct EmbedReply : Reply {
-  int width = 0;
-  std::vector<float> vectors;  // [inputs, width], all finite.
+  EmbedOutput output = EmbedOutput::kDense;
+  int width = 0;                               // Of a vector, with the zeros of a sparse one.
+  std::vector<float> vectors;                  // Dense: [inputs, width].
+  std::vector<std::vector<float>> ragged;      // For each input, [tokens, width] or its sparse values.
+  std::vector<std::vector<uint32_t>> indices;  // The places of those sparse values, ascending.
+
+  // One input's, whatever the output.
+  std::span<const float> values(size_t input) const {
+    return output == EmbedOutput::kDense ? std::span(vectors).subspan(input * width, width) : ragged[input];
+  }
 };
 
 struct Prediction {
-  int index = 0;  // Into `ModelInfo::labels`.
+  int index = 0;  // Into `ModelInfo::labels`, or for a rank into `Request::inputs`.
   float score = 0;
 };
 
+struct RerankReply : Reply {
+  std::vector<Prediction> ranks;  // The best first, and the lower index among equals.
+};
+
 struct ClassifyReply : Reply {
-  int classes = 0;  // For each input: `top_k`, or the number of labels if that is less.
-  std::vector<Prediction>
-      predictions;  // [inputs, classes]; the best first, and the lower index among equals.
+  int classes = 0;                      // For each input: `top_k`, or the number of labels if that is less.
+  std::vector<Prediction> predictions;  // [inputs, classes], each row ordered as ranks are.
+};
+
+// A range [begin, end) of a text.
+struct TextSpan {
+  uint32_t begin = 0;
+  uint32_t end = 0;
+};
+
+struct Entity {
+  std::string_view label;  // Without its "B-" or "I-". Lives as long as the engine.
+  float score = 0;
+  TextSpan bytes;
+  TextSpan code_points;
+};
+
+struct Tagging {
+  std::vector<Entity> entities;  // In the order of the text.
+  std::vector<float> logits;     // [tokens, labels], if asked for.
+};
+
+struct TagReply : Reply {
+  std::vector<Tagging> taggings;  // One an input.
 };
 
 struct TokenizeReply : Reply {

@@ -22,6 +22,25 @@ void advance(std::atomic<TimePoint>& mark, TimePoint time, Order order) {
 
 Duration between(TimePoint from, TimePoint to) { return to > from ? to - from : Duration{}; }
 
+void check_kinds(const Request& request, const ModelInfo& model) {
+  if (request.inputs.empty()) fail(Code::kInvalidArgument, "the call has no inputs; send at least one");
+  const std::string_view takes = !model.takes_images ? "texts, pairs and token ids"
+                                 : model.takes_text  ? "texts and images"
+                                                     : "images";
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    const CallInput& input = request.inputs[i];
+    if (std::holds_alternative<std::monostate>(input)) {
+      fail(Code::kInvalidArgument, "input {} holds nothing; {} takes {}", i, model.name, takes);
+    }
+    if (!takes_kind(model, input)) {
+      fail(Code::kInvalidArgument, "input {} is {}, but {} takes {}", i,
+           model.takes_images ? "not an image" : "an image", model.name, takes);
+    }
+  }
+}
+
+}  // namespace
+
 // x * 0 is 0 for a finite x, and otherwise NaN. A fixed number of sums lets the compiler vectorise it.
 bool all_finite(std::span<const float> values) {
   std::array<float, 16> sums{};
@@ -30,35 +49,6 @@ bool all_finite(std::span<const float> values) {
   }
   const auto finite = [](float value) { return std::isfinite(value); };
   return std::ranges::all_of(sums, finite) && std::ranges::all_of(values, finite);
-}
-
-void check_kinds(const Request& request, const ModelInfo& model) {
-  if (request.inputs.empty()) fail(Code::kInvalidArgument, "the call has no inputs; send at least one");
-  const bool takes_images = model.modality == Modality::kImage;
-  const std::string_view takes = takes_images ? "images" : "texts, pairs and token ids";
-  for (size_t i = 0; i < request.inputs.size(); ++i) {
-    const CallInput& input = request.inputs[i];
-    if (std::holds_alternative<std::monostate>(input)) {
-      fail(Code::kInvalidArgument, "input {} holds nothing; {} takes {}", i, model.name, takes);
-    }
-    if (std::holds_alternative<ImageInput>(input) != takes_images) {
-      fail(Code::kInvalidArgument, "input {} is {}, but {} takes {}", i,
-           takes_images ? "not an image" : "an image", model.name, takes);
-    }
-  }
-}
-
-}  // namespace
-
-int64_t input_bytes(const CallInput& input) {
-  if (const auto* one = std::get_if<TextInput>(&input)) return std::ssize(one->text);
-  if (const auto* pair = std::get_if<PairInput>(&input))
-    return std::ssize(pair->first) + std::ssize(pair->second);
-  if (const auto* image = std::get_if<ImageInput>(&input)) return std::ssize(image->bytes);
-  if (const auto* tokens = std::get_if<TokenInput>(&input)) {
-    return static_cast<int64_t>(tokens->ids.size_bytes() + tokens->type_ids.size_bytes());
-  }
-  return 0;
 }
 
 Status input_failure(size_t index) {
@@ -73,22 +63,54 @@ Call::Call(Request request, CallCounter& counter)
   counter_.add();
 }
 
+size_t Call::next_image(size_t index) const {
+  while (index < request_.inputs.size() && !is_image(index)) ++index;
+  return index;
+}
+
+int64_t Call::input_bytes(size_t index) const {
+  const CallInput& input = request_.inputs[index];
+  if (const auto* one = std::get_if<TextInput>(&input)) return std::ssize(prompt_) + std::ssize(one->text);
+  if (const auto* pair = std::get_if<PairInput>(&input)) {
+    return std::ssize(prompt_) + std::ssize(pair->first) + std::ssize(pair->second);
+  }
+  if (const auto* tokens = std::get_if<TokenInput>(&input)) {
+    return static_cast<int64_t>(tokens->ids.size_bytes() + tokens->type_ids.size_bytes());
+  }
+  return std::ssize(std::get<ImageInput>(input).bytes);
+}
+
 void Call::bind(const LoadedModel& model, std::optional<Task> task) {
   model_ = &model;
   require_task(model.info, task);
   check_kinds(request_, model.info);
-  prompt_ = find_prompt(model.info, request_.prompt_name);
-  if (task == Task::kEmbed && !prompt_.empty() && !model.pools_prompt) {
-    fail(Code::kUnsupported,
-         "{} sets include_prompt to false, but Fuseline pools every token; call it without a prompt",
-         model.info.name);
+  prompt_ = find_prompt(model.info, request_);
+  if (!prompt_.empty()) prompt_rows_ = unpooled_prompt_rows(model, prompt_);
+  settle_options();
+}
+
+const Value& Call::output_shape() const {
+  return model_->pass(is_image(0) ? Modality::kImage : Modality::kText).outputs[output_];
+}
+
+int64_t Call::most_tokens(size_t index) const {
+  const ModelInfo& info = model_->info;
+  if (is_image(index)) return info.image_tokens;
+  if (const auto* tokens = std::get_if<TokenInput>(&request_.inputs[index])) {
+    return std::min<int64_t>(std::ssize(tokens->ids), info.max_input_tokens);
   }
-  check_task_options();
+  constexpr int64_t kMostSpecialTokens = 4;
+  return std::min<int64_t>(input_bytes(index) + kMostSpecialTokens, info.max_input_tokens);
+}
+
+int64_t Call::result_bytes(size_t index) const {
+  const Value& shape = output_shape();
+  return (shape.rows == Rows::kTokens ? most_tokens(index) : 1) * shape.columns * int64_t{sizeof(float)};
 }
 
 int64_t Call::held_bytes() const {
-  int64_t bytes = std::ssize(request_.inputs) * model_->info.width * int64_t{sizeof(float)};
-  for (const CallInput& input : request_.inputs) bytes += input_bytes(input);
+  int64_t bytes = 0;
+  for (size_t i = 0; i < request_.inputs.size(); ++i) bytes += input_bytes(i) + result_bytes(i);
   return bytes;
 }
 
@@ -96,27 +118,45 @@ void Call::allocate() {
   const size_t count = request_.inputs.size();
   inputs_.resize(count);
   summaries_.resize(count);
-  rows_.resize(count * model_->info.width);
+  if (const Value& shape = output_shape(); shape.rows == Rows::kTokens) {
+    token_rows_.resize(count);
+  } else {
+    rows_.resize(count * shape.columns);
+  }
+}
+
+// Room for a token's rows is made here, so that an executor never allocates.
+void Call::summarise(size_t index, InputSummary summary) {
+  summaries_[index] = summary;
+  if (!token_rows_.empty())
+    token_rows_[index].reserve(static_cast<size_t>(summary.tokens) * output_shape().columns);
 }
 
 bool Call::prepare_text(size_t index) {
-  Encoding encoding = encode_for_model(*this, index);
-  summaries_[index] = {.tokens = static_cast<int>(encoding.ids.size()), .truncated = encoding.truncated};
+  set_tokens(index, encode_for_model(*this, index));
+  return true;
+}
+
+void Call::set_tokens(size_t index, Encoding encoding) {
+  const int tokens = static_cast<int>(encoding.ids.size());
+  summarise(index, {.tokens = tokens, .truncated = encoding.truncated});
   PreparedInput& input = inputs_[index];
   input.ids = std::move(encoding.ids);
   if (std::ranges::any_of(encoding.type_ids, std::identity())) input.type_ids = std::move(encoding.type_ids);
-  return true;
+  if (!std::holds_alternative<TokenInput>(request_.inputs[index]))
+    input.prompt_rows = std::min(prompt_rows_, tokens - 1);
 }
 
 void Call::set_image(size_t index, std::shared_ptr<const Image> image) {
   inputs_[index].image = std::move(image);
-  summaries_[index].tokens = model_->info.max_input_tokens;
+  summarise(index, {.tokens = model_->info.image_tokens});
 }
 
 Item Call::item(size_t index) const {
   return {
       .index = static_cast<int64_t>(index),
-      .amount = {.rows = summaries_[index].tokens, .sequences = 1, .bytes = sequence(index).image.bytes()}};
+      .amount = {.rows = summaries_[index].tokens, .sequences = 1, .bytes = sequence(index).image.bytes()},
+      .key = output_};
 }
 
 Sequence Call::sequence(size_t index) const {
@@ -124,15 +164,18 @@ Sequence Call::sequence(size_t index) const {
   Sequence sequence{.length = summaries_[index].tokens,
                     .ids = input.ids,
                     .type_ids = input.type_ids,
-                    .normalize = normalizes()};
-  if (input.image)
-    sequence.image = {input.image->pixels.get(), input.image->width, input.image->height,
-                      input.image->resized};
+                    .normalize = normalize_,
+                    .prompt_rows = input.prompt_rows};
+  if (input.image) sequence.image = {input.image->pixels.get(), input.image->width, input.image->height};
   return sequence;
 }
 
-void Call::store(size_t index, std::span<const float> row) {
-  std::ranges::copy(row, &rows_[index * row.size()]);
+void Call::store(size_t index, std::span<const float> rows) {
+  if (token_rows_.empty()) {
+    std::ranges::copy(rows, &rows_[index * rows.size()]);
+  } else {
+    token_rows_[index].assign(rows.begin(), rows.end());
+  }
 }
 
 void Call::note_prepared() { advance(last_prepared_, Clock::real().now(), std::greater()); }
@@ -151,12 +194,16 @@ Timings Call::timings() const {
 }
 
 Status Call::check_rows() const {
-  if (all_finite(rows_)) return {};
-  const auto bad = std::ranges::find_if(rows_, [](float value) { return !std::isfinite(value); });
+  int64_t bad = std::ranges::find_if_not(token_rows_, all_finite) - token_rows_.begin();
+  if (!all_finite(rows_)) {
+    const auto value = std::ranges::find_if(rows_, [](float one) { return !std::isfinite(one); });
+    bad = (value - rows_.begin()) / output_shape().columns;
+  } else if (bad == std::ssize(token_rows_)) {
+    return {};
+  }
   const ModelInfo& model = model_->info;
   return {Code::kInternal,
-          text("input {} gave a result that is not finite in {}; {}", (bad - rows_.begin()) / model.width,
-               dtype_name(model.precision),
+          text("input {} gave a result that is not finite in {}; {}", bad, dtype_name(model.precision),
                model.precision == DType::kF16 ? text("serve {} with --precision bf16", model.name)
                                               : text("the weights of {} may be damaged", model.name))};
 }

@@ -19,6 +19,7 @@ namespace fuseline {
 struct PreparedInput {
   std::vector<int32_t> ids;
   std::vector<int32_t> type_ids;  // Empty for all 0.
+  int prompt_rows = 0;
   std::shared_ptr<const Image> image;
 };
 
@@ -48,10 +49,16 @@ class Call : public Job {
   const LoadedModel& model() const { return *model_; }
   std::string_view prompt() const { return prompt_; }
 
+  bool is_image(size_t index) const { return std::holds_alternative<ImageInput>(request_.inputs[index]); }
+  // The first image from `index` on, or the number of inputs.
+  size_t next_image(size_t index) const;
+  // What an input's views cover, and the prompt that a text is joined to.
+  int64_t input_bytes(size_t index) const;
+
   // Sets the model, and checks what can be checked without reading an input. Throws kInvalidArgument.
   void bind(const LoadedModel& model, std::optional<Task> task);
-  // What the call holds in memory while it waits, but for decoded images, which have a bound of their own.
-  virtual int64_t held_bytes() const;
+  // What the call holds in memory until it ends, but for decoded images, which have a bound of their own.
+  int64_t held_bytes() const;
   // Makes room for the prepared inputs and the results, once the call is admitted.
   virtual void allocate();
 
@@ -59,30 +66,44 @@ class Call : public Job {
   // kInvalidArgument.
   virtual bool prepare_text(size_t index);
   void set_image(size_t index, std::shared_ptr<const Image> image);
-  // For the scheduler, once the input is prepared.
+  // For the scheduler, once the input is prepared. Its key is the output that the call reads, so that no
+  // other call waits for the vectors of every token.
   Item item(size_t index) const;
   void note_prepared();
 
   // For an executor.
   Sequence sequence(size_t index) const;
   void release_input(size_t index) { inputs_[index] = {}; }
-  void store(size_t index, std::span<const float> row);
+  void store(size_t index, std::span<const float> rows);
   void note_batch(TimePoint enqueued, TimePoint pulled, TimePoint ended);
 
   // Also ends a call that was refused.
   void on_done(const Status& status) noexcept final;
 
  protected:
-  // Throws kInvalidArgument for an option of the task's own that does not fit the model.
-  virtual void check_task_options() {}
-  virtual bool normalizes() const { return false; }
+  // Settles the task's options against the model, `output_` and `normalize_` among them. Throws
+  // kInvalidArgument for one that does not fit, or for a kind of input that the task does not take.
+  virtual void settle_options() {}
+  // The most memory that an input's result takes.
+  virtual int64_t result_bytes(size_t index) const;
   // Adds the task's results if `common.status` is ok, and runs the callback.
   virtual void reply(Reply common) = 0;
 
+  // A bound for before it is tokenised: a token a byte, up to the model's limit.
+  int64_t most_tokens(size_t index) const;
+  void set_tokens(size_t index, Encoding encoding);
+
+  size_t output_ = kMainOutput;  // Of the pass.
+  bool normalize_ = false;       // See `Sequence::normalize`.
+
   std::vector<InputSummary> summaries_;
-  std::vector<float> rows_;  // [inputs, width]
+  // That output is in one of these, as it has a row a sequence or a row a token.
+  std::vector<float> rows_;                     // [inputs, columns]
+  std::vector<std::vector<float>> token_rows_;  // For each input, [tokens, columns].
 
  private:
+  const Value& output_shape() const;
+  void summarise(size_t index, InputSummary summary);
   Status check_rows() const;
   Timings timings() const;
 
@@ -90,6 +111,7 @@ class Call : public Job {
   CallCounter& counter_;
   const LoadedModel* model_ = nullptr;
   std::string_view prompt_;
+  int prompt_rows_ = 0;  // That pooling leaves out.
   std::vector<PreparedInput> inputs_;
 
   TimePoint started_;
@@ -99,8 +121,7 @@ class Call : public Job {
   std::atomic<TimePoint> last_ended_ = TimePoint::min();
 };
 
-// The bytes that an input's views cover.
-int64_t input_bytes(const CallInput& input);
+bool all_finite(std::span<const float> values);
 
 // The exception being handled, as the failure of one input.
 Status input_failure(size_t index);

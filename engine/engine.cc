@@ -20,6 +20,10 @@ constexpr int64_t kBytesAnInput = 32;  // What an input costs, whatever its leng
 
 constexpr int kMostReplyThreads = 8;
 
+int64_t tokenising_cost(const Call& call, size_t index) {
+  return call.is_image(index) ? 0 : call.input_bytes(index) + kBytesAnInput;
+}
+
 EngineOptions with_threads(EngineOptions options) {
   if (options.threads < 0) {
     fail(Code::kInvalidArgument, "--threads is {}, but must be positive, or 0 for the default",
@@ -51,7 +55,8 @@ class Engine::Core {
   friend class Engine;
 
   void accept(const std::shared_ptr<Call>& call, std::optional<Task> task);
-  void tokenise_in_shares(Call& call, Permit permit);
+  void prepare_inputs(Call& call, Permit permit);
+  void tokenise_in_shares(Call& call, const std::shared_ptr<Permit>& permit);
   void tokenise(Call& call, size_t begin, size_t end);
   void on_fault(const Status& status);
 
@@ -69,7 +74,7 @@ class Engine::Core {
   ThreadPool tokenisers_;
   std::vector<std::unique_ptr<Executor>> executors_;
   LoadedModels models_;
-  std::vector<std::unique_ptr<ImageFeeder>> feeders_;  // One a model; null for a text model.
+  std::vector<std::unique_ptr<ImageFeeder>> feeders_;  // One a model; null if it takes no images.
 };
 
 Engine::Core::Core(EngineOptions options)
@@ -90,17 +95,23 @@ const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOption
   if (std::ranges::any_of(models_, [&](const auto& model) { return model->info.name == source.name; })) {
     fail(Code::kInvalidArgument, "another model has that name; give each its own, as NAME=MODEL");
   }
-  const Model model = read_model(source.folder);
+  const Model model = read_model(source.folder, {.pooling = options.pooling});
   auto loaded = std::make_unique<LoadedModel>(source, options, model, executors_.front()->device());
-  const Pass& pass = model.image ? model.image->pass : model.text.value().pass;
-  for (const auto& executor : executors_) loaded->programs.push_back(executor->prepare(*loaded, pass));
+  auto& [text_pass, image_pass] = loaded->passes;
+  for (const auto& executor : executors_) {
+    if (model.text) text_pass->programs.push_back(executor->prepare(*loaded, *text_pass, model.text->pass));
+    if (model.image)
+      image_pass->programs.push_back(executor->prepare(*loaded, *image_pass, model.image->pass));
+  }
 
   loaded->info.index = static_cast<int>(models_.size());
   loaded->id = scheduler_.add_model(source.name, options.queue);
-  loaded->queue = scheduler_.add_queue(loaded->id, loaded->budget);
+  for (const auto& pass : loaded->passes) {
+    if (pass) pass->queue = scheduler_.add_queue(loaded->id, pass->budget);
+  }
   feeders_.push_back(
-      loaded->resize ? std::make_unique<ImageFeeder>(*loaded, scheduler_, options_.images, options_.threads)
-                     : nullptr);
+      image_pass ? std::make_unique<ImageFeeder>(*image_pass, scheduler_, options_.images, options_.threads)
+                 : nullptr);
   return models_.emplace_back(std::move(loaded))->info;
 }
 
@@ -139,28 +150,28 @@ void Engine::Core::accept(const std::shared_ptr<Call>& call, std::optional<Task>
     scheduler_.cancel(*call, current_status());
     return;
   }
-  if (const auto& feeder = feeders_[call->model().info.index]) {
-    feeder->add(*call, std::move(permit));
-  } else {
-    tokenise_in_shares(*call, std::move(permit));
-  }
+  prepare_inputs(*call, std::move(permit));
 }
 
-void Engine::Core::tokenise_in_shares(Call& call, Permit permit) {
-  const std::vector<CallInput>& inputs = call.request().inputs;
-  const auto cost = [](const CallInput& input) { return input_bytes(input) + kBytesAnInput; };
-  int64_t total = 0;
-  for (const CallInput& input : inputs) total += cost(input);
-  if (total <= kShareBytes) {
-    tokenise(call, 0, inputs.size());
-    return;
-  }
+void Engine::Core::prepare_inputs(Call& call, Permit permit) {
+  const size_t count = call.request().inputs.size();
+  int64_t cost = 0;
+  for (size_t i = 0; i < count; ++i) cost += tokenising_cost(call, i);
+  const bool has_images = call.next_image(0) < count;
+  if (cost > 0 && cost <= kShareBytes) tokenise(call, 0, count);
+  if (cost <= kShareBytes && !has_images) return;
 
   const auto shared = std::make_shared<Permit>(std::move(permit));
-  for (size_t begin = 0, end = 0; begin < inputs.size(); begin = end) {
-    for (int64_t bytes = 0; end < inputs.size() && bytes < kShareBytes; ++end) bytes += cost(inputs[end]);
+  if (has_images) feeders_[call.model().info.index]->add(call, shared);
+  if (cost > kShareBytes) tokenise_in_shares(call, shared);
+}
+
+void Engine::Core::tokenise_in_shares(Call& call, const std::shared_ptr<Permit>& permit) {
+  const size_t count = call.request().inputs.size();
+  for (size_t begin = 0, end = 0; begin < count; begin = end) {
+    for (int64_t cost = 0; end < count && cost < kShareBytes; ++end) cost += tokenising_cost(call, end);
     tokenisers_.submit(call.request().caller,
-                       [this, &call, shared, begin, end] { tokenise(call, begin, end); });
+                       [this, &call, permit, begin, end] { tokenise(call, begin, end); });
   }
 }
 
@@ -171,14 +182,14 @@ void Engine::Core::tokenise(Call& call, size_t begin, size_t end) {
   try {
     items.reserve(end - begin);
     for (; index < end; ++index) {
-      if (call.prepare_text(index)) items.push_back(call.item(index));
+      if (!call.is_image(index) && call.prepare_text(index)) items.push_back(call.item(index));
     }
   } catch (...) {
     scheduler_.cancel(call, input_failure(index));
     return;
   }
   call.note_prepared();
-  if (!items.empty()) scheduler_.enqueue(call, call.model().queue, items);
+  if (!items.empty()) scheduler_.enqueue(call, call.model().pass(Modality::kText).queue, items);
 }
 
 void Engine::Core::on_fault(const Status& status) {
@@ -224,8 +235,16 @@ CallHandle Engine::embed(Request request, const EmbedOptions& options, Callback<
   return core_->call(Task::kEmbed, std::move(request), options, std::move(done));
 }
 
+CallHandle Engine::rerank(Request request, const RerankOptions& options, Callback<RerankReply> done) {
+  return core_->call(Task::kRerank, std::move(request), options, std::move(done));
+}
+
 CallHandle Engine::classify(Request request, const ClassifyOptions& options, Callback<ClassifyReply> done) {
   return core_->call(Task::kClassify, std::move(request), options, std::move(done));
+}
+
+CallHandle Engine::tag(Request request, const TagOptions& options, Callback<TagReply> done) {
+  return core_->call(Task::kTag, std::move(request), options, std::move(done));
 }
 
 CallHandle Engine::tokenize(Request request, const TokenizeOptions& options, Callback<TokenizeReply> done) {

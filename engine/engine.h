@@ -55,7 +55,9 @@ class Engine {
 
   // None of these blocks or throws.
   CallHandle embed(Request request, const EmbedOptions& options, Callback<EmbedReply> done);
+  CallHandle rerank(Request request, const RerankOptions& options, Callback<RerankReply> done);
   CallHandle classify(Request request, const ClassifyOptions& options, Callback<ClassifyReply> done);
+  CallHandle tag(Request request, const TagOptions& options, Callback<TagReply> done);
   CallHandle tokenize(Request request, const TokenizeOptions& options, Callback<TokenizeReply> done);
 
   // Refuses new calls with kUnavailable. Accepted ones run to their end.

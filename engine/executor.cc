@@ -1,11 +1,9 @@
 #include "engine/executor.h"
 
-#include <algorithm>
-#include <cmath>
 #include <thread>
 #include <utility>
 
-#include "engine/call_state.h"
+#include "engine/batching.h"
 
 namespace fuseline {
 namespace {
@@ -17,31 +15,9 @@ constexpr size_t kMostRepliesInline = 4;
 // this.
 constexpr std::chrono::microseconds kPollPeriod(5);
 
-Call& call_of(const BatchEntry& entry) { return static_cast<Call&>(*entry.job); }
-
 void pause_polling() {
   const TimePoint until = Clock::real().now() + kPollPeriod;
   while (Clock::real().now() < until) std::this_thread::yield();
-}
-
-// One small input: enough to load the kernels, and to show weights that are not numbers.
-void warm_up(Backend& backend, Program& program, const LoadedModel& model) {
-  const std::vector<int32_t> ids =
-      model.tokenizer ? model.tokenizer->encode("a", {.max_tokens = 3}).ids : std::vector<int32_t>();
-  Sequence sequence{.length = static_cast<int>(ids.size()), .ids = ids};
-  std::vector<uint8_t> grey;
-  if (model.resize) {
-    sequence = {.length = model.resize->rows_an_image(),
-                .image = {.width = model.resize->width, .height = model.resize->height}};
-    grey.assign(sequence.image.bytes(), 128);
-    sequence.image.pixels = grey.data();
-  }
-  backend.submit(program, {.sequences = {&sequence, 1}});
-  if (!std::ranges::all_of(backend.wait().outputs.front(),
-                           [](float value) { return std::isfinite(value); })) {
-    fail(Code::kDataLoss, "its first result on {} is not finite: the weights are damaged{}",
-         backend.info().id, model.info.precision == DType::kF16 ? ", or they need --precision bf16" : "");
-  }
 }
 
 }  // namespace
@@ -68,17 +44,22 @@ DeviceStats Executor::stats() const {
           .busy_seconds = busy_seconds_};
 }
 
-std::unique_ptr<Program> Executor::prepare(const LoadedModel& model, const Pass& pass) {
+std::unique_ptr<Program> Executor::prepare(const LoadedModel& model, const LoadedPass& loaded,
+                                           const Pass& pass) {
   std::unique_ptr<Program> program;
   post([&] {
-    program = backend_->prepare(pass, model.info.precision, model.capacity);
-    warm_up(*backend_, *program, model);
+    program = backend_->prepare(pass, model.info.precision, loaded.capacity);
+    warm_up(*backend_, *program, model, loaded);
   }).get();
   return program;
 }
 
 void Executor::start(const std::vector<std::unique_ptr<LoadedModel>>& models) {
-  for (const auto& model : models) lanes_[model->queue].model = model.get();
+  for (const auto& model : models) {
+    for (const auto& pass : model->passes) {
+      if (pass) lanes_[pass->queue] = {.model = &model->info, .pass = pass.get()};
+    }
+  }
   serving_ = post([this]() noexcept { serve(); });
 }
 
@@ -118,16 +99,15 @@ void Executor::launch(ItemBatch batch) {
   Lane& lane = lanes_.at(batch.queue);
   const bool timed = lane.sampler.next();
   try {
-    sequences_.clear();
-    for (const BatchEntry& entry : batch.entries)
-      sequences_.push_back(call_of(entry).sequence(entry.item.index));
-    backend_->submit(*lane.model->programs[id_], {.sequences = sequences_, .timed = timed});
+    Batch inputs = gather_inputs(batch, sequences_);
+    inputs.timed = timed;
+    backend_->submit(*lane.pass->programs[id_], inputs);
   } catch (...) {
     lane.sampler.record(timed, 0);
     abandon(batch);
     return;
   }
-  for (const BatchEntry& entry : batch.entries) call_of(entry).release_input(entry.item.index);
+  release_inputs(batch);
   const TimePoint now = Clock::real().now();
   launches_.record(now - batch.pulled);
   if (flights_.empty()) running_since_ = now;
@@ -153,7 +133,8 @@ void Executor::land() {
   if (!flight.timed) lane.forecast.record(flight.batch.total.rows, time);
   sampler.record(flight.timed, result.device_seconds);
   busy_seconds_ += result.device_seconds;
-  deliver(flight, result);
+  scatter_outputs(flight.batch, *lane.pass, result);
+  report(flight.batch, lane, result);
 
   // Ending a call runs its callback, which may serialise and send a reply. A CPU has nothing to do meanwhile.
   const bool hand_off = device().in_flight > 1 && flight.batch.entries.size() > kMostRepliesInline;
@@ -167,18 +148,9 @@ void Executor::land() {
   }
 }
 
-void Executor::deliver(const Flight& flight, const BatchResult& result) {
-  const ItemBatch& batch = flight.batch;
-  const ModelInfo& model = lanes_.at(batch.queue).model->info;
-  const TimePoint ended = Clock::real().now();
-  std::span<const float> rows = result.outputs.front();
-  for (const BatchEntry& entry : batch.entries) {
-    call_of(entry).store(entry.item.index, rows.first(model.width));
-    call_of(entry).note_batch(entry.enqueued, batch.pulled, ended);
-    rows = rows.subspan(model.width);
-  }
+void Executor::report(const ItemBatch& batch, const Lane& lane, const BatchResult& result) const {
   if (EngineObserver* observer = shared_.options.observer) {
-    observer->on_batch({.model = &model,
+    observer->on_batch({.model = lane.model,
                         .device = id_,
                         .sequences = static_cast<int>(batch.total.sequences),
                         .tokens = static_cast<int>(batch.total.rows),

@@ -33,7 +33,7 @@ class Executor {
   DeviceStats stats() const;
 
   // Packs the pass and runs a first batch through it. Only before `start`.
-  std::unique_ptr<Program> prepare(const LoadedModel& model, const Pass& pass);
+  std::unique_ptr<Program> prepare(const LoadedModel& model, const LoadedPass& loaded, const Pass& pass);
 
   // Serves these models' queues until the scheduler is closed and every call has ended.
   void start(const std::vector<std::unique_ptr<LoadedModel>>& models);
@@ -42,7 +42,8 @@ class Executor {
 
  private:
   struct Lane {
-    const LoadedModel* model = nullptr;
+    const ModelInfo* model = nullptr;
+    const LoadedPass* pass = nullptr;
     KernelSampler sampler;
     RunForecast forecast;
   };
@@ -56,7 +57,7 @@ class Executor {
   bool next_is_due() const;
   void launch(ItemBatch batch);
   void land();
-  void deliver(const Flight& flight, const BatchResult& result);
+  void report(const ItemBatch& batch, const Lane& lane, const BatchResult& result) const;
   void abandon(const ItemBatch& batch);  // Call it inside a catch block.
 
   const ExecutorId id_;

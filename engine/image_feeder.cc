@@ -29,11 +29,11 @@ Image read_resized(ImageReader& reader, const Resize& resize) {
 
 }  // namespace
 
-ImageFeeder::ImageFeeder(const LoadedModel& model, Scheduler& scheduler, ImageLimits limits, int threads)
-    : model_(model),
+ImageFeeder::ImageFeeder(const LoadedPass& pass, Scheduler& scheduler, ImageLimits limits, int threads)
+    : pass_(pass),
       scheduler_(scheduler),
       limits_(limits),
-      most_bytes_(2 * model.budget.bytes * std::ssize(model.programs)),
+      most_bytes_(2 * pass.budget.bytes * std::ssize(pass.programs)),
       workers_(threads, "decode") {
   for (int i = 0; i < workers_.size(); ++i) workers_.submit(0, [this] { work(); });
 }
@@ -44,8 +44,8 @@ ImageFeeder::~ImageFeeder() {
   changed_.notify_all();
 }
 
-void ImageFeeder::add(Call& call, Permit permit) {
-  Cursor cursor{.call = &call, .permit = std::make_shared<Permit>(std::move(permit))};
+void ImageFeeder::add(Call& call, std::shared_ptr<Permit> permit) {
+  Cursor cursor{.call = &call, .permit = std::move(permit), .index = call.next_image(0)};
   const CallerId id = call.request().caller;
   const std::scoped_lock lock(mutex_);
   auto caller = std::ranges::find(callers_, id, &Caller::id);
@@ -58,8 +58,9 @@ ImageFeeder::Cursor ImageFeeder::next_turn() {
   std::deque<Cursor>& calls = callers_.front().calls;
   Cursor cursor = std::move(calls.front());
   calls.pop_front();
-  if (cursor.index + 1 < cursor.call->request().inputs.size()) {
-    calls.push_back({cursor.call, cursor.permit, cursor.index + 1});
+  if (const size_t next = cursor.call->next_image(cursor.index + 1);
+      next < cursor.call->request().inputs.size()) {
+    calls.push_back({cursor.call, cursor.permit, next});
   }
   if (calls.empty()) {
     callers_.pop_front();
@@ -121,20 +122,20 @@ void ImageFeeder::decode(Call& call, size_t index) {
       open_image(std::get<ImageInput>(call.request().inputs[index]).bytes, limits_);
   const ImageView size{.width = reader->width(), .height = reader->height()};
   const bool staged =
-      size.bytes() <= model_.largest_staged_image && std::max(size.width, size.height) <= kLongestStagedSide;
-  Image stored = staged ? reader->read_all() : read_resized(*reader, *model_.resize);
+      size.bytes() <= pass_.largest_staged_image && std::max(size.width, size.height) <= kLongestStagedSide;
+  Image stored = staged ? reader->read_all() : read_resized(*reader, *pass_.resize);
   Image image = turn_upright(std::move(stored), reader->turn());
   image.resized = !staged;
   call.set_image(index, charge(std::move(image)));
   call.note_prepared();
   const Item item = call.item(index);
-  scheduler_.enqueue(call, model_.queue, {&item, 1});
+  scheduler_.enqueue(call, pass_.queue, {&item, 1});
 }
 
 std::shared_ptr<const Image> ImageFeeder::charge(Image image) {
   // Small images fill a batch by their number, so each counts for its share of one at least.
   const int64_t bytes =
-      std::max(static_cast<int64_t>(image.bytes()), model_.budget.bytes / model_.budget.sequences);
+      std::max(static_cast<int64_t>(image.bytes()), pass_.budget.bytes / pass_.budget.sequences);
   auto owned = std::make_unique<const Image>(std::move(image));
   {
     const std::scoped_lock lock(mutex_);

@@ -21,15 +21,16 @@ namespace fuseline {
 
 class ImageFeeder {
  public:
-  ImageFeeder(const LoadedModel& model, Scheduler& scheduler, ImageLimits limits, int threads);
+  ImageFeeder(const LoadedPass& pass, Scheduler& scheduler, ImageLimits limits, int threads);
   // Every call that was added must have ended.
   ~ImageFeeder();
 
   ImageFeeder(const ImageFeeder&) = delete;
   ImageFeeder& operator=(const ImageFeeder&) = delete;
 
-  // Enqueues each of the call's images as it is decoded, and releases the permit after the last.
-  void add(Call& call, Permit permit);
+  // Enqueues each of the call's images as it is decoded, and drops the permit after the last. It has one at
+  // least, and may have texts too.
+  void add(Call& call, std::shared_ptr<Permit> permit);
 
  private:
   // One image of a call. Dropping a call's last permit may end the call, so it must not happen under the
@@ -51,7 +52,7 @@ class ImageFeeder {
   void decode(Call& call, size_t index);
   std::shared_ptr<const Image> charge(Image image);
 
-  const LoadedModel& model_;
+  const LoadedPass& pass_;
   Scheduler& scheduler_;
   const ImageLimits limits_;
   const int64_t most_bytes_;

@@ -1,6 +1,7 @@
 // What the engine says of its models and devices, as plain structs.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <span>
@@ -11,6 +12,7 @@
 #include "base/dtype.h"
 #include "base/status.h"
 #include "kernels/include/batch.h"
+#include "models/labels.h"
 #include "models/task.h"
 
 namespace fuseline {
@@ -20,23 +22,32 @@ struct ModelInfo {
   std::string name;
   std::string id;            // Its hub id; empty for a folder.
   std::string commit;        // Empty for a folder.
-  std::string architecture;  // `model_type` of config.json: "bert" or "vit".
-  Task task = Task::kEmbed;
-  Modality modality = Modality::kText;
+  std::string architecture;  // `model_type` of config.json, such as "bert".
+  std::vector<Task> tasks;   // The main one first.
+  bool takes_text = false;   // Texts, pairs and token ids.
+  bool takes_images = false;
   DType precision = DType::kF32;
-  int width = 0;             // Of a vector, or the number of labels.
-  int max_input_tokens = 0;  // Special tokens included. For an image model, what every image makes.
+  int width = 0;             // Of a whole vector, or the number of labels.
+  int max_input_tokens = 0;  // Of a text, special tokens included. Without text, `image_tokens`.
   int max_batch_tokens = 0;
   int64_t max_queued_inputs = 0;
 
   std::string pooling;  // An embedder's, as sentence-transformers names it: "mean", "cls", "lasttoken"...
   bool normalizes = false;
+  bool sparse = false;  // Its vectors are mostly zeros.
+  int dimensions = 0;   // What a vector is cut to unless the call says. Usually `width`.
+  int token_width = 0;  // Of a token's vector; 0 if the model gives none.
   std::map<std::string, std::string, std::less<>> prompts;  // Name to text.
   std::string default_prompt_name;                          // Empty if there is none.
 
   std::vector<std::string> labels;
+  Scoring scoring = Scoring::kRaw;
+
   int image_width = 0;  // What images are resized to.
   int image_height = 0;
+  int image_tokens = 0;  // What every image makes.
+
+  bool serves(Task task) const { return std::ranges::find(tasks, task) != tasks.end(); }
 };
 
 // One for each executor; `--device cuda:0,0` has two with the same id.

@@ -10,65 +10,93 @@ namespace {
 // Past this, copying an image to a device and holding it in the queue cost more than resizing it here.
 constexpr int64_t kLargestStagedImage = int64_t{4} << 20;
 
-// As sentence-transformers finds it: its own setting, or else the tokenizer's.
-int input_limit(const ModelOptions& options, const TextRules& rules, const Tokenizer& tokenizer) {
-  const int positions = rules.tables.positions;
-  if (options.max_input_tokens > positions) {
-    fail(Code::kInvalidArgument, "--max-input-tokens is {}, but the model has only {} positions",
-         options.max_input_tokens, positions);
-  }
-  size_t limit = tokenizer.model_max_length().value_or(positions);
-  if (rules.max_tokens) limit = *rules.max_tokens;
-  if (options.max_input_tokens > 0) limit = options.max_input_tokens;
-  limit = std::min<size_t>(limit, positions);
-  if (limit <= tokenizer.special_token_count()) {
-    fail(Code::kInvalidArgument,
-         "a limit of {} tokens leaves no room for text beside the {} special ones; raise --max-input-tokens",
-         limit, tokenizer.special_token_count());
-  }
-  return static_cast<int>(limit);
+// A batch's main output is staged whole, and SPLADE's has a column for each token of the vocabulary.
+constexpr int64_t kMostOutputValues = int64_t{8} << 20;
+
+// A fixed part of a template, whose tokens all count as special.
+Encoding encode_frame(const Tokenizer& tokenizer, std::string_view part) {
+  Encoding encoding = tokenizer.encode(part, {.add_special_tokens = false, .details = true});
+  for (TokenDetail& token : encoding.details) token = {.text = token.text, .special = true};
+  return encoding;
 }
 
-void set_up_text(LoadedModel& loaded, const ModelOptions& options, const Model& model,
-                 const Capacity& suited) {
-  const TextRules& rules = model.text.value().rules;
-  const Tokenizer& tokenizer =
-      loaded.tokenizer.emplace(Tokenizer::from_folder(rules.tokenizer_folder, rules.lower_case));
+std::unique_ptr<TextReader> make_reader(const TextRules& rules) {
+  auto reader =
+      std::make_unique<TextReader>(Tokenizer::from_folder(rules.tokenizer_folder, rules.lower_case), rules);
+  const Tokenizer& tokenizer = reader->tokenizer;
   if (tokenizer.vocabulary_size() > rules.tables.vocabulary) {
     fail(Code::kDataLoss, "the tokenizer in {} has {} tokens, but vocab_size in config.json is only {}",
          rules.tokenizer_folder.string(), tokenizer.vocabulary_size(), rules.tables.vocabulary);
   }
-  loaded.tables = rules.tables;
-  loaded.template_ids = tokenizer.encode("").ids;
-  loaded.pools_prompt = rules.pools_prompt;
-
-  ModelInfo& info = loaded.info;
-  info.max_input_tokens = input_limit(options, rules, tokenizer);
-  info.prompts = rules.prompts;
-  info.default_prompt_name = rules.default_prompt_name;
-  if (info.task == Task::kEmbed) {
-    info.pooling = model.pooling;
-    info.normalizes = model.normalizes;
+  reader->template_ids = tokenizer.encode("").ids;
+  if (rules.pair_template) {
+    reader->pair_prefix = encode_frame(tokenizer, rules.pair_template->prefix);
+    reader->pair_suffix = encode_frame(tokenizer, rules.pair_template->suffix);
   }
+  return reader;
+}
 
+// As sentence-transformers finds it: its own setting, or else the tokenizer's.
+int input_limit(const ModelOptions& options, const TextReader& reader) {
+  const int positions = reader.rules.tables.positions;
+  if (options.max_input_tokens > positions) {
+    fail(Code::kInvalidArgument, "--max-input-tokens is {}, but the model has only {} positions",
+         options.max_input_tokens, positions);
+  }
+  size_t limit = reader.tokenizer.model_max_length().value_or(positions);
+  if (reader.rules.max_tokens) limit = *reader.rules.max_tokens;
+  if (options.max_input_tokens > 0) limit = options.max_input_tokens;
+  limit = std::min<size_t>(limit, positions);
+  const size_t special = std::max(reader.tokenizer.special_token_count(),
+                                  reader.pair_prefix.ids.size() + reader.pair_suffix.ids.size());
+  if (limit <= special) {
+    fail(Code::kInvalidArgument,
+         "a limit of {} tokens leaves no room for text beside the {} special ones; raise --max-input-tokens",
+         limit, special);
+  }
+  return static_cast<int>(limit);
+}
+
+LoadedPass plan_pass(const Pass& pass, const Amount& budget, int longest_input) {
+  return {.outputs = pass.outputs(),
+          .budget = budget,
+          .capacity = {.tokens = std::max(static_cast<int>(budget.rows), longest_input),
+                       .sequences = static_cast<int>(budget.sequences),
+                       .image_bytes = budget.bytes}};
+}
+
+LoadedPass plan_text(const TextPass& text, const ModelInfo& info, const Capacity& suited) {
   // A larger batch than the device suggests gets sequences in proportion.
   const int64_t rows = info.max_batch_tokens;
   const int64_t sequences = std::max<int64_t>(suited.sequences, rows * suited.sequences / suited.tokens);
-  loaded.budget = {.rows = rows, .sequences = std::min(rows, sequences)};
+  const int64_t staged = std::max<int64_t>(1, kMostOutputValues / info.width);
+  return plan_pass(text.pass, {.rows = rows, .sequences = std::min({rows, sequences, staged})},
+                   text.rules.padding_id ? text.rules.tables.positions : info.max_input_tokens);
 }
 
-void set_up_images(LoadedModel& loaded, const Resize& resize, const Capacity& suited) {
-  loaded.resize = resize;
-  ModelInfo& info = loaded.info;
-  info.max_input_tokens = resize.rows_an_image();
-  info.image_width = resize.width;
-  info.image_height = resize.height;
-
-  const int64_t images = std::max(1, info.max_batch_tokens / info.max_input_tokens);
-  const int64_t resized = ImageView{.width = resize.width, .height = resize.height}.bytes();
+LoadedPass plan_images(const ImagePass& image, const ModelInfo& info, const Capacity& suited) {
+  const int64_t images = std::max(1, info.max_batch_tokens / info.image_tokens);
+  const int64_t resized = ImageView{.width = info.image_width, .height = info.image_height}.bytes();
   const int64_t bytes = std::max(suited.image_bytes, images * resized);
-  loaded.budget = {.rows = images * info.max_input_tokens, .sequences = images, .bytes = bytes};
-  loaded.largest_staged_image = std::min(kLargestStagedImage, bytes);
+  LoadedPass pass =
+      plan_pass(image.pass, {.rows = images * info.image_tokens, .sequences = images, .bytes = bytes},
+                info.image_tokens);
+  pass.resize = image.resize;
+  pass.largest_staged_image = std::min(kLargestStagedImage, bytes);
+  return pass;
+}
+
+void describe_outputs(const Model& model, ModelInfo& info) {
+  const std::vector<Value>& outputs = (model.text ? model.text->pass : model.image.value().pass).outputs();
+  info.width = outputs[kMainOutput].columns;
+  if (!info.serves(Task::kEmbed)) return;
+  info.pooling = model.pooling;
+  info.normalizes = model.normalizes;
+  info.sparse = model.output == Output::kSparse;
+  info.dimensions = info.sparse ? info.width : std::min(model.dimensions.value_or(info.width), info.width);
+  // The two towers of CLIP have widths of their own, and nothing that their tokens share.
+  const bool one_pass = !(model.text && model.image);
+  if (one_pass && outputs.size() > kTokenVectors) info.token_width = outputs[kTokenVectors].columns;
 }
 
 }  // namespace
@@ -79,22 +107,30 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
            .id = source.id,
            .commit = source.commit,
            .architecture = model.architecture,
-           .task = model.tasks().back(),
-           .modality = model.image ? Modality::kImage : Modality::kText,
+           .tasks = model.tasks(),
+           .takes_text = model.text.has_value(),
+           .takes_images = model.image.has_value(),
            .precision = choose_precision(options.precision, device, model.range),
-           .width = (model.image ? model.image->pass : model.text.value().pass).outputs().front().columns,
            .max_batch_tokens = options.max_batch_tokens > 0 ? options.max_batch_tokens : device.batch.tokens,
            .max_queued_inputs = options.queue.max_inputs,
-           .labels = model.labels},
-      scoring(model.scoring) {
+           .labels = model.labels,
+           .scoring = model.scoring},
+      sparse_logarithms(model.sparse_logarithms) {
+  describe_outputs(model, info);
+  auto& [text_pass, image_pass] = passes;
   if (model.image) {
-    set_up_images(*this, model.image->resize, device.batch);
-  } else {
-    set_up_text(*this, options, model, device.batch);
+    info.image_width = model.image->resize.width;
+    info.image_height = model.image->resize.height;
+    info.max_input_tokens = info.image_tokens = model.image->resize.rows_an_image();
+    image_pass = std::make_unique<LoadedPass>(plan_images(*model.image, info, device.batch));
   }
-  capacity = {.tokens = std::max(static_cast<int>(budget.rows), info.max_input_tokens),
-              .sequences = static_cast<int>(budget.sequences),
-              .image_bytes = budget.bytes};
+  if (model.text) {
+    text_reader = make_reader(model.text->rules);
+    info.max_input_tokens = input_limit(options, reader());
+    info.prompts = reader().rules.prompts;
+    info.default_prompt_name = reader().rules.default_prompt_name;
+    text_pass = std::make_unique<LoadedPass>(plan_text(*model.text, info, device.batch));
+  }
 }
 
 void check_options(const ModelOptions& options, const DeviceInfo& device) {

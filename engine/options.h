@@ -39,6 +39,7 @@ struct ModelOptions {
   // --max-input-tokens; 0 for what the model's files say. At most the model's positions. An image model has a
   // fixed length, and takes no notice of it.
   int max_input_tokens = 0;
+  std::string pooling;  // --pooling; see `ReadOptions::pooling`.
   QueueLimits queue;
 };
 

@@ -1,18 +1,19 @@
 #include "engine/routing.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 
 namespace fuseline {
 namespace {
 
 bool does(const ModelInfo& model, std::optional<Task> task) {
-  return task ? model.task == *task : model.modality == Modality::kText;
+  return task ? model.serves(*task) : model.takes_text;
 }
 
 std::string_view verb(std::optional<Task> task) {
-  if (!task) return "tokenize";
-  return *task == Task::kEmbed ? "embed" : "classify";
+  constexpr std::array<std::string_view, 4> kVerbs = {"embed", "classify", "rerank", "tag"};
+  return task ? kVerbs.at(static_cast<size_t>(*task)) : "tokenize";
 }
 
 // A caller's text for a message, which must stay short: cut, but not inside a character.
@@ -48,10 +49,10 @@ const LoadedModel& named_model(const LoadedModels& models, std::string_view name
 const LoadedModel& find_model(const LoadedModels& models, const Request& request, std::optional<Task> task) {
   if (!request.model.empty()) return named_model(models, request.model);
 
-  const bool images = !request.inputs.empty() && std::holds_alternative<ImageInput>(request.inputs.front());
   const auto does_task = [&](const auto& model) { return does(model->info, task); };
   const auto fits = [&](const auto& model) {
-    return does_task(model) && (model->info.modality == Modality::kImage) == images;
+    const auto taken = [&](const CallInput& input) { return takes_kind(model->info, input); };
+    return does_task(model) && std::ranges::all_of(request.inputs, taken);
   };
   if (std::ranges::count_if(models, fits) > 1) {
     fail(Code::kInvalidArgument, "the call names no model, and several can {}; name one of {}", verb(task),
@@ -69,12 +70,24 @@ const LoadedModel& find_model(const LoadedModels& models, const Request& request
 
 void require_task(const ModelInfo& model, std::optional<Task> task) {
   if (does(model, task)) return;
-  fail(Code::kInvalidArgument, "{} cannot {}; it can {} {}", model.name, verb(task), verb(model.task),
-       model.modality == Modality::kImage ? "images" : "text");
+  std::string verbs;
+  for (const Task served : model.tasks) verbs.append(verbs.empty() ? "" : " and ").append(verb(served));
+  fail(Code::kInvalidArgument, "{} cannot {}; it can {} {}", model.name, verb(task), verbs,
+       !model.takes_images ? "text"
+       : model.takes_text  ? "text and images"
+                           : "images");
 }
 
-std::string_view find_prompt(const ModelInfo& model, std::optional<std::string_view> name) {
-  const std::string_view wanted = name.value_or(model.default_prompt_name);
+bool takes_kind(const ModelInfo& model, const CallInput& input) {
+  return std::holds_alternative<ImageInput>(input) ? model.takes_images : model.takes_text;
+}
+
+std::string_view find_prompt(const ModelInfo& model, const Request& request) {
+  if (request.prompt && !request.prompt_name.value_or("").empty()) {
+    fail(Code::kInvalidArgument, "the call has both a prompt and a prompt's name; send one of them");
+  }
+  if (request.prompt) return model.takes_text ? *request.prompt : "";
+  const std::string_view wanted = request.prompt_name.value_or(model.default_prompt_name);
   if (wanted.empty()) return "";
   if (const auto found = model.prompts.find(wanted); found != model.prompts.end()) return found->second;
 

@@ -13,7 +13,7 @@ namespace fuseline {
 
 using LoadedModels = std::vector<std::unique_ptr<LoadedModel>>;
 
-// The model that the call names or, if it names none, the only one that does `task` on its kind of input. An
+// The model that the call names or, if it names none, the only one that does `task` on its kinds of input. An
 // absent task is tokenising, which every text model does. Throws kNotFound or kInvalidArgument, with the
 // choices.
 const LoadedModel& find_model(const LoadedModels& models, const Request& request, std::optional<Task> task);
@@ -21,7 +21,10 @@ const LoadedModel& find_model(const LoadedModels& models, const Request& request
 // Throws kInvalidArgument unless the model does `task`.
 void require_task(const ModelInfo& model, std::optional<Task> task);
 
-// The prompt's text; see `Request::prompt_name`. Throws kInvalidArgument, with the choices.
-std::string_view find_prompt(const ModelInfo& model, std::optional<std::string_view> name);
+// Whether the model takes images, if the input is one, and otherwise text.
+bool takes_kind(const ModelInfo& model, const CallInput& input);
+
+// The text of the call's prompt, or of the model's default one. Throws kInvalidArgument, with the choices.
+std::string_view find_prompt(const ModelInfo& model, const Request& request);
 
 }  // namespace fuseline

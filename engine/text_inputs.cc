@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 namespace fuseline {
 namespace {
@@ -9,25 +10,72 @@ namespace {
 EncodeOptions options_of(const Call& call) {
   const LoadedModel& model = call.model();
   return {.max_tokens = static_cast<size_t>(model.info.max_input_tokens),
-          .side = call.request().side.value_or(model.tokenizer->truncation_side()),
+          .side = call.request().side.value_or(model.reader().tokenizer.truncation_side()),
           .count_all = !call.request().truncate};
+}
+
+// The prompt stands before the first text, and where types do not tell the two of a pair apart, special
+// tokens do.
+void discount_prompt(Encoding& encoding, uint32_t prompt_bytes) {
+  bool inside = false;
+  for (size_t i = 0; i < encoding.details.size() && encoding.type_ids[i] == 0; ++i) {
+    TokenDetail& token = encoding.details[i];
+    if (token.special && inside) return;
+    inside = !token.special;
+    token.begin -= std::min(token.begin, prompt_bytes);
+    token.end -= std::min(token.end, prompt_bytes);
+  }
 }
 
 // The prompt is joined to the text before tokenising, as in sentence-transformers, so the two may share a
 // word.
-Encoding encode_text(const Call& call, const CallInput& input, const EncodeOptions& options) {
-  const Tokenizer& tokenizer = *call.model().tokenizer;
+Encoding encode_with_prompt(const Tokenizer& tokenizer, std::string_view prompt, const CallInput& input,
+                            const EncodeOptions& options) {
   const auto* pair = std::get_if<PairInput>(&input);
-  const auto encode = [&](std::string_view first) {
-    return pair != nullptr ? tokenizer.encode_pair(first, pair->second, options)
-                           : tokenizer.encode(first, options);
+  std::string_view first = pair != nullptr ? pair->first : std::get<TextInput>(input).text;
+  std::string joined;
+  if (!prompt.empty()) first = joined.append(prompt).append(first);
+  Encoding encoding = pair != nullptr ? tokenizer.encode_pair(first, pair->second, options)
+                                      : tokenizer.encode(first, options);
+  discount_prompt(encoding, static_cast<uint32_t>(prompt.size()));
+  return encoding;
+}
+
+// The body mixes the pair with words of the template's, so no token has offsets.
+Encoding encode_in_template(const TextReader& reader, const std::string& body, EncodeOptions options) {
+  const Encoding& prefix = reader.pair_prefix;
+  const Encoding& suffix = reader.pair_suffix;
+  const bool framed = std::exchange(options.add_special_tokens, false);
+  const size_t frame = framed ? prefix.ids.size() + suffix.ids.size() : 0;
+  options.max_tokens -= frame;
+  Encoding encoding = reader.tokenizer.encode(body, options);
+  for (TokenDetail& token : encoding.details) token.begin = token.end = 0;
+  if (!framed) return encoding;
+
+  const auto surround = [&](auto member) {
+    auto& middle = encoding.*member;
+    middle.insert(middle.begin(), (prefix.*member).begin(), (prefix.*member).end());
+    middle.insert(middle.end(), (suffix.*member).begin(), (suffix.*member).end());
   };
-  const std::string_view first = pair != nullptr ? pair->first : std::get<TextInput>(input).text;
-  if (call.prompt().empty()) return encode(first);
+  surround(&Encoding::ids);
+  surround(&Encoding::type_ids);
+  if (options.details) surround(&Encoding::details);
+  if (encoding.full_length > 0) encoding.full_length += frame;
+  return encoding;
+}
+
+Encoding encode_text(const Call& call, const CallInput& input, const EncodeOptions& options) {
+  const TextReader& reader = call.model().reader();
+  const std::optional<PairTemplate>& frame = reader.rules.pair_template;
+  const auto* pair = std::get_if<PairInput>(&input);
+  const bool templated = frame && pair != nullptr;
   try {
-    return encode(std::string(call.prompt()).append(first));
+    return templated
+               ? encode_in_template(reader, frame->body(call.prompt(), pair->first, pair->second), options)
+               : encode_with_prompt(reader.tokenizer, call.prompt(), input, options);
   } catch (const Error&) {
-    encode(first);  // Fails again, with a byte position in the caller's own text.
+    // Fails again if the caller's own text is at fault, with a byte position in that.
+    encode_with_prompt(reader.tokenizer, "", input, options);
     throw;
   }
 }
@@ -42,20 +90,22 @@ void require_below(std::span<const int32_t> ids, int limit, std::string_view wha
 
 // Ids that are too many are cut as their text would be: the special token at the cut end stays.
 Encoding take_ids(const Call& call, size_t index, const TokenInput& input, const EncodeOptions& options) {
-  const LoadedModel& model = call.model();
+  const TextReader& reader = call.model().reader();
   if (!input.type_ids.empty() && input.type_ids.size() != input.ids.size()) {
     fail(Code::kInvalidArgument, "input {} has {} token ids but {} type ids; send as many, or none", index,
          input.ids.size(), input.type_ids.size());
   }
-  require_below(input.ids, model.tables.vocabulary, "token id", call, index);
-  require_below(input.type_ids, model.tables.token_types, "type id", call, index);
+  require_below(input.ids, reader.rules.tables.vocabulary, "token id", call, index);
+  if (const int types = reader.rules.tables.token_types; types > 0) {
+    require_below(input.type_ids, types, "type id", call, index);
+  }
 
   const size_t kept = std::min(input.ids.size(), options.max_tokens);
   const bool truncated = kept < input.ids.size();
   const bool right = options.side == TruncationSide::kRight;
   const auto cut_end = [right](auto& ids) -> auto& { return right ? ids.back() : ids.front(); };
   const bool keeps_special =
-      truncated && !model.template_ids.empty() && cut_end(input.ids) == cut_end(model.template_ids);
+      truncated && !reader.template_ids.empty() && cut_end(input.ids) == cut_end(reader.template_ids);
   const auto cut = [&](std::span<const int32_t> all) {
     if (all.empty()) return std::vector<int32_t>();
     const std::span<const int32_t> part = right ? all.first(kept) : all.last(kept);
@@ -69,30 +119,27 @@ Encoding take_ids(const Call& call, size_t index, const TokenInput& input, const
           .full_length = input.ids.size()};
 }
 
-// The prompt stands before the first text, whose tokens are of type 0.
-void discount_prompt(Encoding& encoding, uint32_t prompt_bytes) {
-  for (size_t i = 0; i < encoding.details.size() && encoding.type_ids[i] == 0; ++i) {
-    TokenDetail& token = encoding.details[i];
-    token.begin -= std::min(token.begin, prompt_bytes);
-    token.end -= std::min(token.end, prompt_bytes);
-  }
-}
-
 }  // namespace
 
-Encoding encode_for_model(const Call& call, size_t index) {
+Encoding encode_for_model(const Call& call, size_t index, bool details) {
   const LoadedModel& model = call.model();
   const CallInput& input = call.request().inputs[index];
   const auto* tokens = std::get_if<TokenInput>(&input);
-  Encoding encoding = tokens != nullptr ? take_ids(call, index, *tokens, options_of(call))
-                                        : encode_text(call, input, options_of(call));
+  EncodeOptions options = options_of(call);
+  options.details = details;
+  Encoding encoding =
+      tokens != nullptr ? take_ids(call, index, *tokens, options) : encode_text(call, input, options);
 
   if (encoding.ids.empty()) fail(Code::kInvalidArgument, "input {} has no tokens; send at least one", index);
   if (encoding.truncated && !call.request().truncate) {
     fail(Code::kInvalidArgument, "input {} has {} tokens, but {} takes {}; allow truncation, or shorten it",
          index, encoding.full_length, model.info.name, model.info.max_input_tokens);
   }
-  if (tokens == nullptr) require_below(encoding.type_ids, model.tables.token_types, "type id", call, index);
+  const TextReader& reader = model.reader();
+  const int types = reader.rules.tables.token_types;
+  if (types == 0 || (tokens == nullptr && !reader.tokenizer.uses_type_ids())) encoding.type_ids.clear();
+  if (tokens == nullptr) require_below(encoding.type_ids, types, "type id", call, index);
+  reader.rules.complete(encoding.ids);
   return encoding;
 }
 
@@ -104,9 +151,16 @@ Encoding encode_for_caller(const Call& call, size_t index, const TokenizeOptions
   EncodeOptions how = call.request().truncate ? options_of(call) : EncodeOptions{};
   how.add_special_tokens = options.add_special_tokens;
   how.details = true;
-  Encoding encoding = encode_text(call, input, how);
-  discount_prompt(encoding, static_cast<uint32_t>(call.prompt().size()));
-  return encoding;
+  return encode_text(call, input, how);
+}
+
+int unpooled_prompt_rows(const LoadedModel& model, std::string_view prompt) {
+  const TextReader& reader = model.reader();
+  if (reader.rules.pools_prompt) return 0;
+  const EncodeOptions options{.max_tokens = static_cast<size_t>(model.info.max_input_tokens),
+                              .details = true};
+  const std::vector<TokenDetail> tokens = reader.tokenizer.encode(prompt, options).details;
+  return static_cast<int>(tokens.size()) - (!tokens.empty() && tokens.back().special ? 1 : 0);
 }
 
 }  // namespace fuseline

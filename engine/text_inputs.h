@@ -7,9 +7,14 @@
 namespace fuseline {
 
 // Input `index` of the call, as ids that lie inside the model's tables and limit. Throws kInvalidArgument.
-Encoding encode_for_model(const Call& call, size_t index);
+// The offsets of `details` are those of the caller's own text.
+Encoding encode_for_model(const Call& call, size_t index, bool details = false);
 
 // The same for `Engine::tokenize`: with details, and whole unless the call truncates.
 Encoding encode_for_caller(const Call& call, size_t index, const TokenizeOptions& options);
+
+// How many tokens at the start of a text are the prompt's, if the model's pooling leaves those out; otherwise
+// 0.
+int unpooled_prompt_rows(const LoadedModel& model, std::string_view prompt);
 
 }  // namespace fuseline

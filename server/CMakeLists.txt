@@ -10,6 +10,7 @@ fuseline_library(server
   metrics_server.cc
   native_messages.cc
   version.cc
+  wire_checks.cc
 )
 target_link_libraries(fuseline_server
   PUBLIC fuseline_engine
@@ -19,7 +20,7 @@ target_link_libraries(fuseline_server
 set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS FUSELINE_VERSION="${PROJECT_VERSION}")
 # Most of these files' compile time goes to the same headers.
 set_target_properties(fuseline_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-set_source_files_properties(grpc_server.cc native_messages.cc PROPERTIES UNITY_GROUP grpc)
+set_source_files_properties(grpc_server.cc native_messages.cc wire_checks.cc PROPERTIES UNITY_GROUP grpc)
 set_source_files_properties(address.cc escape.cc log.cc metrics.cc metrics_server.cc PROPERTIES UNITY_GROUP rest)
 # GCC takes a file in a unity build for a header.
 target_compile_options(fuseline_server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

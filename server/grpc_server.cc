@@ -16,6 +16,7 @@
 #include "server/escape.h"
 #include "server/log.h"
 #include "server/native_messages.h"
+#include "server/wire_checks.h"
 
 namespace fuseline {
 namespace {
@@ -108,6 +109,7 @@ class UnaryCall final : public grpc::ServerUnaryReactor {
       finish();
       return;
     }
+    inputs_ = request.inputs.size();
     request.caller = std::hash<std::string>()(context.peer());
     request.deadline = deadline_ = deadline_of(context);
     handle_ = (shared_.engine.*entry)(std::move(request), to_options(message_), [this](ReplyType&& reply) {
@@ -158,10 +160,10 @@ class UnaryCall final : public grpc::ServerUnaryReactor {
     const bool ours = reply_.status.code == Code::kInternal;
     const LogLevel level = ours ? LogLevel::kError : LogLevel::kDebug;
     if (!log_enabled(level)) return;
-    write_log(level, text("{} of {} inputs on {}: {} after {:.3f} ms{}", method_name(method_),
-                          message_.inputs_size(), reply_.model != nullptr ? reply_.model->name : "no model",
-                          code_name(reply_.status.code), to_seconds(reply_.timings.total) * 1e3,
-                          ours ? ": " + reply_.status.message : ""));
+    write_log(level,
+              text("{} of {} inputs on {}: {} after {:.3f} ms{}", method_name(method_), inputs_,
+                   reply_.model != nullptr ? reply_.model->name : "no model", code_name(reply_.status.code),
+                   to_seconds(reply_.timings.total) * 1e3, ours ? ": " + reply_.status.message : ""));
   }
 
   Shared& shared_;
@@ -169,6 +171,7 @@ class UnaryCall final : public grpc::ServerUnaryReactor {
   grpc::ByteBuffer& response_;
   bool counted_;
   Message message_;
+  size_t inputs_ = 0;
   TimePoint deadline_ = kNoDeadline;
   CallHandle handle_;
   ReplyType reply_;
@@ -176,9 +179,11 @@ class UnaryCall final : public grpc::ServerUnaryReactor {
 
 // Methods with inputs take raw bytes, because gRPC's own parsing would answer bad UTF-8 with no word of
 // where.
-using ServiceBase = v1::Inference::WithRawCallbackMethod_Embed<
-    v1::Inference::WithRawCallbackMethod_Classify<v1::Inference::WithRawCallbackMethod_Tokenize<
-        v1::Inference::WithCallbackMethod_ListModels<v1::Inference::Service>>>>;
+using Inference = v1::Inference;
+using ServiceBase = Inference::WithRawCallbackMethod_Embed<
+    Inference::WithRawCallbackMethod_Rerank<Inference::WithRawCallbackMethod_Classify<
+        Inference::WithRawCallbackMethod_Tag<Inference::WithRawCallbackMethod_Tokenize<
+            Inference::WithCallbackMethod_ListModels<Inference::Service>>>>>>;
 
 class NativeService final : public ServiceBase {
  public:
@@ -191,8 +196,14 @@ class NativeService final : public ServiceBase {
   grpc::ServerUnaryReactor* Embed(Context* context, const Bytes* request, Bytes* response) override {
     return begin<v1::EmbedRequest>(Method::kEmbed, &Engine::embed, *context, *request, *response);
   }
+  grpc::ServerUnaryReactor* Rerank(Context* context, const Bytes* request, Bytes* response) override {
+    return begin<v1::RerankRequest>(Method::kRerank, &Engine::rerank, *context, *request, *response);
+  }
   grpc::ServerUnaryReactor* Classify(Context* context, const Bytes* request, Bytes* response) override {
     return begin<v1::ClassifyRequest>(Method::kClassify, &Engine::classify, *context, *request, *response);
+  }
+  grpc::ServerUnaryReactor* Tag(Context* context, const Bytes* request, Bytes* response) override {
+    return begin<v1::TagRequest>(Method::kTag, &Engine::tag, *context, *request, *response);
   }
   grpc::ServerUnaryReactor* Tokenize(Context* context, const Bytes* request, Bytes* response) override {
     return begin<v1::TokenizeRequest>(Method::kTokenize, &Engine::tokenize, *context, *request, *response);

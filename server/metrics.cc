@@ -155,14 +155,16 @@ struct BatchSeries {
 };
 
 bool serves(const ModelInfo& model, Method method) {
-  if (method == Method::kTokenize) return model.modality == Modality::kText;
-  return model.task == (method == Method::kEmbed ? Task::kEmbed : Task::kClassify);
+  constexpr std::array kTasks = {Task::kEmbed, Task::kRerank, Task::kClassify, Task::kTag};
+  return method == Method::kTokenize ? model.takes_text
+                                     : model.serves(kTasks.at(static_cast<size_t>(method)));
 }
 
 }  // namespace
 
 std::string_view method_name(Method method) {
-  constexpr std::array<std::string_view, kMethods> kNames = {"embed", "classify", "tokenize"};
+  constexpr std::array<std::string_view, kMethods> kNames = {"embed", "rerank", "classify", "tag",
+                                                             "tokenize"};
   return kNames.at(static_cast<size_t>(method));
 }
 

@@ -17,9 +17,9 @@ class Collectable;
 namespace fuseline {
 
 // What a call asked for, whichever protocol it came by.
-enum class Method : uint8_t { kEmbed, kClassify, kTokenize };
+enum class Method : uint8_t { kEmbed, kRerank, kClassify, kTag, kTokenize };
 
-// "embed", "classify" or "tokenize".
+// "embed", "rerank", "classify", "tag" or "tokenize".
 std::string_view method_name(Method method);
 
 class Metrics {

@@ -1,25 +1,17 @@
 #include "server/native_messages.h"
 
-#include <google/protobuf/descriptor.h>
-#include <google/protobuf/unknown_field_set.h>
-#include <google/protobuf/wire_format_lite.h>
-
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <limits>
-#include <map>
 #include <optional>
 #include <string>
 
-#include "server/escape.h"
 #include "server/version.h"
 
 namespace fuseline {
 namespace {
 
-namespace pb = google::protobuf;
-
-std::span<const int32_t> view(const pb::RepeatedField<int32_t>& ids) {
+std::span<const int32_t> view(const google::protobuf::RepeatedField<int32_t>& ids) {
   return {ids.data(), static_cast<size_t>(ids.size())};
 }
 
@@ -39,20 +31,31 @@ CallInput to_input(const v1::Input& input) {
   return {};
 }
 
+// Each of the enums counts up from 0.
+void require_known(std::string_view field, int value, int last) {
+  if (value < 0 || value > last) {
+    fail(Code::kInvalidArgument, "{} is {}, but this server knows 0 to {}", field, value, last);
+  }
+}
+
+int to_count(uint32_t count) {
+  return static_cast<int>(std::min<uint32_t>(count, std::numeric_limits<int>::max()));
+}
+
 template <typename Message>
 Request common_request(const Message& message) {
-  if (!v1::Truncation_IsValid(message.truncation())) {
-    fail(Code::kInvalidArgument, "truncation is {}, but this server knows 0 to {}",
-         static_cast<int>(message.truncation()), static_cast<int>(v1::Truncation_MAX));
-  }
+  require_known("truncation", message.truncation(), v1::Truncation_MAX);
   Request request{.model = message.model(), .truncate = message.truncation() != v1::TRUNCATION_NONE};
   if (message.truncation() == v1::TRUNCATION_RIGHT) request.side = TruncationSide::kRight;
   if (message.truncation() == v1::TRUNCATION_LEFT) request.side = TruncationSide::kLeft;
   if constexpr (requires { message.prompt_name(); }) {
     if (message.has_prompt_name()) request.prompt_name = message.prompt_name();
+    if (message.has_prompt()) request.prompt = message.prompt();
   }
-  request.inputs.reserve(message.inputs_size());
-  for (const v1::Input& input : message.inputs()) request.inputs.push_back(to_input(input));
+  if constexpr (requires { message.inputs(); }) {
+    request.inputs.reserve(message.inputs_size());
+    for (const v1::Input& input : message.inputs()) request.inputs.push_back(to_input(input));
+  }
   return request;
 }
 
@@ -68,82 +71,115 @@ Response common_response(const Reply& reply) {
   return response;
 }
 
-struct BadString {
-  std::string field;  // "pair.second"
-  size_t byte = 0;
-  int input = -1;
-};
-
-// Recursion is as deep as the schema, which has no cycle.
-std::optional<BadString> find_bad_string(const pb::Descriptor& type, std::string_view bytes) {
-  pb::UnknownFieldSet fields;
-  if (!fields.ParseFromString(bytes)) return std::nullopt;
-  std::map<int, int> seen;
-  for (int i = 0; i < fields.field_count(); ++i) {
-    const pb::UnknownField& value = fields.field(i);
-    const pb::FieldDescriptor* field = type.FindFieldByNumber(value.number());
-    if (field == nullptr || value.type() != pb::UnknownField::TYPE_LENGTH_DELIMITED) continue;
-    const std::string_view contents = value.length_delimited();
-    const int index = seen[value.number()]++;
-
-    if (field->type() == pb::FieldDescriptor::TYPE_STRING) {
-      const size_t valid = valid_utf8_bytes(contents);
-      if (valid < contents.size()) return BadString{.field = std::string(field->name()), .byte = valid};
-    } else if (field->type() == pb::FieldDescriptor::TYPE_MESSAGE) {
-      std::optional<BadString> bad = find_bad_string(*field->message_type(), contents);
-      if (!bad) continue;
-      if (field->is_repeated() && field->message_type() == v1::Input::descriptor()) {
-        bad->input = index;
-      } else {
-        bad->field = std::string(field->name()) + "." + bad->field;
-      }
-      return bad;
-    }
-  }
-  return std::nullopt;
+template <typename Result>
+void summarise(const InputSummary& input, Result& result) {
+  result.set_token_count(input.tokens);
+  result.set_truncated(input.truncated);
 }
+
+// Absent for floats, which are not packed.
+std::optional<VectorFormat> packing_of(const v1::EmbedRequest& message) {
+  switch (message.format()) {
+    case v1::VECTOR_FORMAT_FP32_BYTES:
+      return VectorFormat::kF32;
+    case v1::VECTOR_FORMAT_FP16_BYTES:
+      return VectorFormat::kF16;
+    case v1::VECTOR_FORMAT_INT8_BYTES:
+      return VectorFormat::kInt8;
+    case v1::VECTOR_FORMAT_BINARY:
+      return VectorFormat::kBinary;
+    default:
+      return std::nullopt;
+  }
+}
+
+void set_packed(VectorFormat format, const EmbedReply& reply, size_t input, v1::Embedding& embedding) try {
+  const std::span<const float> values = reply.values(input);
+  PackedVectors packed =
+      pack_vectors(format, values, reply.output == EmbedOutput::kSparse ? values.size() : reply.width);
+  embedding.set_data(std::move(packed.bytes));
+  embedding.mutable_scales()->Add(packed.scales.begin(), packed.scales.end());
+} catch (const Error& error) {
+  fail(error.code(), "input {}: {}", input, error.what());
+}
+
+// The wire's values for the engine's, in the order of those.
+constexpr std::array kWireOutputs = {v1::EMBED_OUTPUT_DENSE, v1::EMBED_OUTPUT_SPARSE,
+                                     v1::EMBED_OUTPUT_TOKENS};
+constexpr std::array kWireTasks = {v1::TASK_EMBED, v1::TASK_CLASSIFY, v1::TASK_RERANK, v1::TASK_TAG};
+constexpr std::array kWireScorings = {v1::SCORING_SOFTMAX, v1::SCORING_SIGMOID, v1::SCORING_RAW};
 
 }  // namespace
 
 Request to_request(const v1::EmbedRequest& message) {
-  if (!v1::VectorFormat_IsValid(message.format())) {
-    fail(Code::kInvalidArgument, "format is {}, but this server knows 0 to {}",
-         static_cast<int>(message.format()), static_cast<int>(v1::VectorFormat_MAX));
-  }
+  require_known("format", message.format(), v1::VectorFormat_MAX);
+  require_known("output", message.output(), v1::EmbedOutput_MAX);
   return common_request(message);
 }
+
+Request to_request(const v1::RerankRequest& message) {
+  Request request = common_request(message);
+  request.inputs.reserve(message.texts_size());
+  for (const std::string& one : message.texts()) request.inputs.emplace_back(PairInput{message.query(), one});
+  return request;
+}
+
 Request to_request(const v1::ClassifyRequest& message) { return common_request(message); }
+Request to_request(const v1::TagRequest& message) { return common_request(message); }
 Request to_request(const v1::TokenizeRequest& message) { return common_request(message); }
 
 EmbedOptions to_options(const v1::EmbedRequest& message) {
-  return {.normalize = message.has_normalize() ? std::optional(message.normalize()) : std::nullopt};
+  EmbedOptions options{.format = packing_of(message).value_or(VectorFormat::kF32)};
+  if (message.has_normalize()) options.normalize = message.normalize();
+  if (message.dimensions() != 0) options.dimensions = to_count(message.dimensions());
+  if (const auto* found = std::ranges::find(kWireOutputs, message.output()); found != kWireOutputs.end()) {
+    options.output = static_cast<EmbedOutput>(found - kWireOutputs.begin());
+  }
+  return options;
+}
+
+RerankOptions to_options(const v1::RerankRequest& message) {
+  return {.top_n = to_count(message.top_n()), .raw_scores = message.raw_scores()};
 }
 
 ClassifyOptions to_options(const v1::ClassifyRequest& message) {
-  return {.top_k = static_cast<int>(std::min<uint32_t>(message.top_k(), std::numeric_limits<int>::max())),
-          .raw_scores = message.raw_scores()};
+  return {.top_k = to_count(message.top_k()), .raw_scores = message.raw_scores()};
 }
+
+TagOptions to_options(const v1::TagRequest& message) { return {.token_logits = message.token_logits()}; }
 
 TokenizeOptions to_options(const v1::TokenizeRequest& message) {
   return {.add_special_tokens = !message.has_add_special_tokens() || message.add_special_tokens()};
 }
 
 v1::EmbedResponse to_response(const v1::EmbedRequest& message, const EmbedReply& reply) {
-  static_assert(std::endian::native == std::endian::little);
   auto response = common_response<v1::EmbedResponse>(reply);
   response.set_dimensions(reply.width);
-  const float* vector = reply.vectors.data();
-  for (const InputSummary& input : reply.inputs) {
+  response.set_output(kWireOutputs.at(static_cast<size_t>(reply.output)));
+  const std::optional<VectorFormat> packing = packing_of(message);
+  for (size_t i = 0; i < reply.inputs.size(); ++i) {
     v1::Embedding& embedding = *response.add_embeddings();
-    if (message.format() == v1::VECTOR_FORMAT_FP32_BYTES) {
-      embedding.set_data(
-          std::string_view(reinterpret_cast<const char*>(vector), reply.width * sizeof(float)));
+    if (packing) {
+      set_packed(*packing, reply, i, embedding);
     } else {
-      embedding.mutable_values()->Add(vector, vector + reply.width);
+      const std::span<const float> values = reply.values(i);
+      embedding.mutable_values()->Add(values.data(), values.data() + values.size());
     }
-    embedding.set_token_count(input.tokens);
-    embedding.set_truncated(input.truncated);
-    vector += reply.width;
+    if (reply.output == EmbedOutput::kSparse) {
+      embedding.mutable_indices()->Add(reply.indices[i].begin(), reply.indices[i].end());
+    }
+    summarise(reply.inputs[i], embedding);
+  }
+  return response;
+}
+
+v1::RerankResponse to_response(const v1::RerankRequest& /*message*/, const RerankReply& reply) {
+  auto response = common_response<v1::RerankResponse>(reply);
+  for (const Prediction& found : reply.ranks) {
+    v1::Rank& rank = *response.add_ranks();
+    rank.set_index(found.index);
+    rank.set_score(found.score);
+    summarise(reply.inputs[found.index], rank);
   }
   return response;
 }
@@ -159,8 +195,29 @@ v1::ClassifyResponse to_response(const v1::ClassifyRequest& /*message*/, const C
       score.set_index(prediction->index);
       score.set_score(prediction->score);
     }
-    classification.set_token_count(input.tokens);
-    classification.set_truncated(input.truncated);
+    summarise(input, classification);
+  }
+  return response;
+}
+
+v1::TagResponse to_response(const v1::TagRequest& message, const TagReply& reply) {
+  auto response = common_response<v1::TagResponse>(reply);
+  for (int i = 0; i < message.inputs_size(); ++i) {
+    const std::string_view whole = message.inputs(i).text();
+    const auto& [entities, logits] = reply.taggings[i];
+    v1::Tagging& tagging = *response.add_taggings();
+    for (const Entity& found : entities) {
+      v1::Entity& entity = *tagging.add_entities();
+      entity.set_label(found.label);
+      entity.set_score(found.score);
+      entity.set_text(whole.substr(found.bytes.begin, found.bytes.end - found.bytes.begin));
+      entity.set_start(found.code_points.begin);
+      entity.set_end(found.code_points.end);
+      entity.set_start_byte(found.bytes.begin);
+      entity.set_end_byte(found.bytes.end);
+    }
+    tagging.mutable_token_logits()->Add(logits.begin(), logits.end());
+    summarise(reply.inputs[i], tagging);
   }
   return response;
 }
@@ -192,51 +249,27 @@ v1::ListModelsResponse describe_models(std::span<const ModelInfo* const> models)
     model.set_id(info->id);
     model.set_commit(info->commit);
     model.set_architecture(info->architecture);
-    model.add_tasks(info->task == Task::kEmbed ? v1::TASK_EMBED : v1::TASK_CLASSIFY);
-    model.add_modalities(info->modality == Modality::kText ? v1::MODALITY_TEXT : v1::MODALITY_IMAGE);
+    for (const Task task : info->tasks) model.add_tasks(kWireTasks.at(static_cast<size_t>(task)));
+    if (info->takes_text) model.add_modalities(v1::MODALITY_TEXT);
+    if (info->takes_images) model.add_modalities(v1::MODALITY_IMAGE);
     model.set_precision(dtype_name(info->precision));
     model.set_max_input_tokens(info->max_input_tokens);
     model.set_max_batch_tokens(info->max_batch_tokens);
-    if (info->task == Task::kEmbed) model.set_dimensions(info->width);
+    model.set_dimensions(info->dimensions);
+    model.set_token_dimensions(info->token_width);
+    model.set_sparse(info->sparse);
     model.set_pooling(info->pooling);
     model.set_normalizes(info->normalizes);
     for (const auto& [name, prompt] : info->prompts) (*model.mutable_prompts())[name] = prompt;
     model.set_default_prompt_name(info->default_prompt_name);
     for (const std::string& label : info->labels) model.add_labels(label);
+    if (info->serves(Task::kClassify))
+      model.set_scoring(kWireScorings.at(static_cast<size_t>(info->scoring)));
+    model.set_image_tokens(info->image_tokens);
     model.set_image_width(info->image_width);
     model.set_image_height(info->image_height);
   }
   return response;
-}
-
-void check_input_count(pb::io::ZeroCopyInputStream& bytes, std::span<const ModelInfo* const> models) {
-  using Wire = pb::internal::WireFormatLite;
-  constexpr int kInputs = v1::EmbedRequest::kInputsFieldNumber;
-  static_assert(kInputs == v1::ClassifyRequest::kInputsFieldNumber &&
-                kInputs == v1::TokenizeRequest::kInputsFieldNumber);
-  int64_t count = 0;
-  pb::io::CodedInputStream stream(&bytes);
-  for (uint32_t tag = stream.ReadTag(); tag != 0 && Wire::SkipField(&stream, tag); tag = stream.ReadTag()) {
-    count += Wire::GetTagFieldNumber(tag) == kInputs ? 1 : 0;
-  }
-  int64_t most = 0;
-  for (const ModelInfo* model : models) most = std::max(most, model->max_queued_inputs);
-  if (count > most) {
-    fail(Code::kInvalidArgument,
-         "the call has {} inputs, but no queue holds over {}; split the call, or raise --max-queued-inputs",
-         count, most);
-  }
-}
-
-Status explain_bad_message(const pb::Descriptor& type, std::string_view bytes) {
-  const std::optional<BadString> bad = find_bad_string(type, bytes);
-  if (!bad) {
-    return {Code::kInvalidArgument,
-            text("the request is not a valid {}", std::string_view(type.full_name()))};
-  }
-  const std::string subject = bad->input < 0 ? "the request" : text("input {}", bad->input);
-  return {Code::kInvalidArgument, text("{} is not valid UTF-8 at byte {} of its {}; encode it as UTF-8",
-                                       subject, bad->byte, bad->field)};
 }
 
 }  // namespace fuseline

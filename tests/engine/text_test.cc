@@ -152,15 +152,6 @@ TEST_F(Text, PromptsGoBeforeTheText) {
                           FieldsAre("door", 5, 9, false), FieldsAre("[SEP]", 0, 0, true)));
 }
 
-TEST_F(Text, APromptThatPoolingMustLeaveOutIsRefused) {
-  write_modules(folder_, {"Pooling"}, {{"include_prompt", "false"}});
-  folder_.write("config_sentence_transformers.json", R"({"prompts": {"q": "query: "}})");
-  rig_.load("m", folder_);
-  EXPECT_THAT(refusal({.inputs = {TextInput{"cat"}}, .prompt_name = "q"}),
-              AllOf(StartsWith("unsupported"), HasSubstr("include_prompt")));
-  EXPECT_EQ(vector_of(TextInput{"cat"}).size(), kHidden);
-}
-
 TEST_F(Text, TokenizeCutsOnlyIfAsked) {
   rig_.load("m", folder_, {.max_input_tokens = 3});
   const std::vector<CallInput> inputs = {TextInput{"Blue door"}};

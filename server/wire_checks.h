@@ -1,0 +1,24 @@
+// What can be learnt from the bytes of a fuseline.v1 request without Protobuf's parser, or after it has
+// failed.
+#pragma once
+
+#include <google/protobuf/descriptor.h>
+#include <google/protobuf/io/zero_copy_stream.h>
+
+#include <span>
+#include <string_view>
+
+#include "engine/info.h"
+
+namespace fuseline {
+
+// Counts a request's inputs without parsing it, which would cost over 100 bytes for each, however small.
+// Throws kInvalidArgument if they are more than any model's queue holds.
+void check_input_count(google::protobuf::io::ZeroCopyInputStream& bytes,
+                       std::span<const ModelInfo* const> models);
+
+// Why Protobuf refused `bytes` as a message of `type`, which it does not say. Usually a string is not UTF-8,
+// and then this names the input, the field and the byte.
+Status explain_bad_message(const google::protobuf::Descriptor& type, std::string_view bytes);
+
+}  // namespace fuseline
