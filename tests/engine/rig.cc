@@ -25,10 +25,13 @@ class ControlledBackend final : public Backend {
 
   void submit(Program& program, const Batch& batch) override {
     if (std::ssize(flights_) == info_.in_flight) fail(Code::kInternal, "too many batches are in flight");
-    std::ranges::fill(landed_, -1.F);
+    for (std::vector<float>& output : landed_) std::ranges::fill(output, -1.F);
     inner_->submit(program, batch);
     const BatchResult result = inner_->wait();
-    flights_.push_back({result, {result.outputs.front().begin(), result.outputs.front().end()}});
+    Outputs outputs;
+    for (const auto output : result.outputs) outputs.emplace_back(output.begin(), output.end());
+    flights_.emplace_back(result, std::move(outputs));
+    controls_.optional_outputs += batch.optional_outputs ? 1 : 0;
     for (const Sequence& sequence : batch.sequences) {
       controls_.largest_image = std::max(controls_.largest_image.load(), sequence.image.bytes());
     }
@@ -38,22 +41,24 @@ class ControlledBackend final : public Backend {
 
   BatchResult wait() override {
     eventually([&] { return finished(); });
-    auto [result, output] = std::move(flights_.front());
+    auto [result, outputs] = std::move(flights_.front());
     flights_.pop_front();
     --controls_.in_flight;
     if (controls_.broken) fail(Code::kUnavailable, "the device fell off the bus");
-    landed_ = std::move(output);
-    result.outputs = {landed_};
+    landed_ = std::move(outputs);
+    result.outputs.assign(landed_.begin(), landed_.end());
     result.device_seconds = 1.0 / 1024;
     return result;
   }
 
  private:
+  using Outputs = std::vector<std::vector<float>>;
+
   std::unique_ptr<Backend> inner_;
   DeviceInfo info_;
   DeviceControls& controls_;
-  std::deque<std::pair<BatchResult, std::vector<float>>> flights_;
-  std::vector<float> landed_;
+  std::deque<std::pair<BatchResult, Outputs>> flights_;
+  Outputs landed_;
 };
 
 template <typename ReplyType, typename Options>
@@ -105,6 +110,16 @@ EmbedReply Rig::embed(Request request, const EmbedOptions& options) {
 
 ClassifyReply Rig::classify(Request request, const ClassifyOptions& options) {
   return begin(std::move(request), options).reply.get();
+}
+
+RerankReply Rig::rerank(Request request, const RerankOptions& options) {
+  start();
+  return begin_call(*engine_, &Engine::rerank, std::move(request), options).reply.get();
+}
+
+TagReply Rig::tag(Request request, const TagOptions& options) {
+  start();
+  return begin_call(*engine_, &Engine::tag, std::move(request), options).reply.get();
 }
 
 TokenizeReply Rig::tokenize(Request request, const TokenizeOptions& options) {

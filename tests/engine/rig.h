@@ -18,7 +18,8 @@ struct DeviceControls {
   std::atomic<bool> held = false;    // No batch finishes.
   std::atomic<bool> broken = false;  // Every wait throws kUnavailable.
   std::atomic<int> in_flight = 0;
-  std::atomic<int> sequences = 0;  // Submitted since the engine started.
+  std::atomic<int> sequences = 0;         // Submitted since the engine started.
+  std::atomic<int> optional_outputs = 0;  // Batches that asked for them.
   std::atomic<int64_t> largest_image = 0;
 };
 
@@ -47,6 +48,8 @@ class Rig final : private EngineObserver {
   Pending<ClassifyReply> begin(Request request, const ClassifyOptions& options);
   EmbedReply embed(Request request, const EmbedOptions& options = {});
   ClassifyReply classify(Request request, const ClassifyOptions& options = {});
+  RerankReply rerank(Request request, const RerankOptions& options = {});
+  TagReply tag(Request request, const TagOptions& options = {});
   TokenizeReply tokenize(Request request, const TokenizeOptions& options = {});
 
   std::vector<SeenBatch> batches() const;
