@@ -166,7 +166,9 @@ Sequence Call::sequence(size_t index) const {
                     .type_ids = input.type_ids,
                     .normalize = normalize_,
                     .prompt_rows = input.prompt_rows};
-  if (input.image) sequence.image = {input.image->pixels.get(), input.image->width, input.image->height};
+  if (const Image* image = input.image.get()) {
+    sequence.image = {image->pixels.get(), image->width, image->height, image->resized};
+  }
   return sequence;
 }
 

@@ -19,6 +19,10 @@ float length_of(const std::vector<float>& vector) {
   return std::sqrt(std::inner_product(vector.begin(), vector.end(), vector.begin(), 0.F));
 }
 
+auto token(std::string_view text, uint32_t begin, uint32_t end, bool special) {
+  return FieldsAre(text, begin, end, special, testing::_);
+}
+
 class Text : public testing::Test {
  protected:
   Text() { write_bert(folder_); }
@@ -146,10 +150,9 @@ TEST_F(Text, PromptsGoBeforeTheText) {
   const TokenizeReply reply =
       rig_.tokenize({.inputs = {PairInput{"a cat", "blue door"}}, .prompt_name = "sky"});
   EXPECT_THAT(reply.encodings.at(0).details,
-              ElementsAre(FieldsAre("[CLS]", 0, 0, true), FieldsAre("blue", 0, 0, false),
-                          FieldsAre("a", 0, 1, false), FieldsAre("cat", 2, 5, false),
-                          FieldsAre("[SEP]", 0, 0, true), FieldsAre("blue", 0, 4, false),
-                          FieldsAre("door", 5, 9, false), FieldsAre("[SEP]", 0, 0, true)));
+              ElementsAre(token("[CLS]", 0, 0, true), token("blue", 0, 0, false), token("a", 0, 1, false),
+                          token("cat", 2, 5, false), token("[SEP]", 0, 0, true), token("blue", 0, 4, false),
+                          token("door", 5, 9, false), token("[SEP]", 0, 0, true)));
 }
 
 TEST_F(Text, TokenizeCutsOnlyIfAsked) {
