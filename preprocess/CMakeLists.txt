@@ -2,7 +2,7 @@ find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(preprocess_libraries REQUIRED IMPORTED_TARGET libexif libutf8proc libwebp libwebpdemux)
+pkg_check_modules(preprocess_libraries REQUIRED IMPORTED_TARGET libexif libutf8proc libwebp libwebpdemux oniguruma)
 
 fuseline_library(preprocess
   codecs/jpeg.cc
@@ -11,12 +11,29 @@ fuseline_library(preprocess
   codecs/webp.cc
   image.cc
   text/added_tokens.cc
+  text/auto_tokenizer.cc
+  text/bpe.cc
+  text/char_map.cc
+  text/cutter.cc
+  text/decoder.cc
+  text/folder.cc
+  text/json.cc
+  text/model_json.cc
+  text/normal_forms.cc
   text/normalizer.cc
+  text/pattern.cc
   text/pipeline.cc
   text/pre_tokenizer.cc
-  text/tokenizer_folder.cc
+  text/replacements.cc
+  text/respelling.cc
+  text/sentencepiece.cc
+  text/special_tokens.cc
+  text/split.cc
+  text/tokenizer_class.cc
   text/tokenizer_json.cc
   text/unicode.cc
+  text/unigram.cc
+  text/unigram_classes.cc
   text/vocabulary.cc
   text/word_piece.cc
   tokenizer.cc

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/status.h"
+#include "preprocess/text/byte_level.h"
 #include "preprocess/text/parts.h"
 
 namespace fuseline {
@@ -15,6 +16,7 @@ using tokenize::Reading;
 using tokenize::Slot;
 using tokenize::Template;
 using tokenize::Token;
+using tokenize::Trim;
 
 size_t count_special(const Template& slots) {
   return static_cast<size_t>(std::ranges::count(slots, Slot::kSpecial, &Slot::kind));
@@ -39,22 +41,50 @@ void cut_longest_first(Reading& first, Reading& second, size_t room) {
   longer.resize(std::min(longer.size(), room - shorter.size()));
 }
 
-void append_text(const tokenize::Pipeline& pipeline, const std::vector<Token>& tokens, bool details,
-                 Encoding& encoding) {
+// Moves a token's offsets in by as many characters of `source` as the token has spaces at each end.
+void trim_offsets(std::string_view source, const Token& token, bool keep_prefix, TokenDetail& detail) {
+  // An added token may have taken the spaces beside it.
+  const std::string_view spelling =
+      token.added ? source.substr(detail.begin, detail.end - detail.begin) : detail.text;
+  const auto is_blank = [&](size_t position) {
+    const char32_t code = tokenize::char_at(spelling, position);
+    return code == tokenize::kByteChars[' '] || tokenize::is(tokenize::kSpace, code);
+  };
+  size_t begin = detail.begin;
+  size_t end = detail.end;
+  size_t leading = 0;
+  for (size_t position = 0; position < spelling.size() && is_blank(position); ++leading) {
+    tokenize::next_char(spelling, position);
+  }
+  if (keep_prefix && leading == 1) leading = 0;
+  for (; leading > 0 && begin < end; --leading) tokenize::next_char(source, begin);
+  for (size_t position = spelling.size(); position > 0 && begin < end;
+       end = tokenize::previous_char(source, end)) {
+    position = tokenize::previous_char(spelling, position);
+    if (!is_blank(position)) break;
+  }
+  detail.begin = static_cast<uint32_t>(begin);
+  detail.end = static_cast<uint32_t>(end);
+}
+
+void append_details(const Tokenizer::Parts& parts, std::string_view source, const std::vector<Token>& tokens,
+                    std::vector<TokenDetail>& details) {
+  const Trim trim = parts.post_processor.trim;
   for (const Token& token : tokens) {
-    encoding.ids.push_back(token.id);
-    if (!details) continue;
-    encoding.details.push_back({.text = pipeline.spelling(token.id),
-                                .begin = token.origin.begin,
-                                .end = token.origin.end,
-                                .word = std::abs(token.word - tokens.front().word)});
+    details.push_back({.text = parts.pipeline.spelling(token.id),
+                       .begin = token.origin.begin,
+                       .end = token.origin.end,
+                       .word = std::abs(token.word - tokens.front().word)});
+    if (trim == Trim::kNever) continue;
+    const bool is_first = &token == tokens.data() || token.origin.begin == 0;
+    trim_offsets(source, token, is_first && trim == Trim::kExceptPrefix, details.back());
   }
 }
 
 // `texts` is one text or a pair.
 Encoding encode_texts(const Tokenizer::Parts& parts, std::span<const std::string_view> texts,
                       const EncodeOptions& options) {
-  const Template& slots = texts.size() == 1 ? parts.templates.single : parts.templates.pair;
+  const Template& slots = texts.size() == 1 ? parts.post_processor.single : parts.post_processor.pair;
   const size_t special = options.add_special_tokens ? count_special(slots) : 0;
   if (options.max_tokens < special) {
     fail(Code::kInvalidArgument, "a limit of {} tokens has no room for the {} special tokens; raise it",
@@ -79,7 +109,6 @@ Encoding encode_texts(const Tokenizer::Parts& parts, std::span<const std::string
 
   Encoding encoding;
   encoding.truncated = length > options.max_tokens;
-  encoding.full_length = encoding.truncated && !options.count_all ? 0 : length;
   if (encoding.truncated) cut_longest_first(first, second, room);
   if (backwards) {
     std::ranges::reverse(first.tokens);
@@ -88,14 +117,24 @@ Encoding encode_texts(const Tokenizer::Parts& parts, std::span<const std::string
 
   encoding.ids.reserve(std::min(length, options.max_tokens));
   encoding.type_ids.reserve(encoding.ids.capacity());
+  if (options.details) encoding.details.reserve(encoding.ids.capacity());
+  std::optional<int32_t> text_end;  // The id of the last token of the text before.
   for (const Slot& slot : slots) {
     if (slot.kind != Slot::kSpecial) {
-      append_text(parts.pipeline, readings[slot.kind].tokens, options.details, encoding);
-    } else if (options.add_special_tokens) {
+      const std::vector<Token>& tokens = readings[slot.kind].tokens;
+      for (const Token& token : tokens) encoding.ids.push_back(token.id);
+      if (options.details) append_details(parts, texts[slot.kind], tokens, encoding.details);
+      text_end = tokens.empty() ? std::nullopt : std::optional(tokens.back().id);
+    } else if (options.add_special_tokens && !(slot.unless_repeated && text_end == slot.id)) {
       encoding.ids.push_back(slot.id);
       if (options.details) encoding.details.push_back({.text = slot.spelling, .special = true});
     }
     encoding.type_ids.resize(encoding.ids.size(), slot.type_id);
+  }
+  if (!encoding.truncated) {
+    encoding.full_length = encoding.ids.size();
+  } else if (options.count_all) {
+    encoding.full_length = length;
   }
   return encoding;
 }
@@ -114,6 +153,21 @@ Encoding Tokenizer::encode_pair(std::string_view first, std::string_view second,
   return encode_texts(*parts_, std::array{first, second}, options);
 }
 
+std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
+  std::vector<std::string> tokens;
+  for (const int32_t id : ids) {
+    const std::string_view spelling = parts_->pipeline.sought_spelling(id);
+    if (!spelling.empty() && !(skip_special_tokens && is_special(id))) tokens.emplace_back(spelling);
+  }
+  return tokenize::run_decoders(parts_->clean_up,
+                                {tokenize::run_decoders(parts_->decoders, std::move(tokens))});
+}
+
+std::string Tokenizer::join(std::span<const std::string_view> spellings) const {
+  for (const std::string_view spelling : spellings) check_text(spelling, "a token");
+  return tokenize::run_decoders(parts_->decoders, {spellings.begin(), spellings.end()});
+}
+
 std::string_view Tokenizer::token_text(int32_t id) const { return parts_->pipeline.spelling(id); }
 
 std::optional<int32_t> Tokenizer::token_id(std::string_view spelling) const {
@@ -123,20 +177,22 @@ std::optional<int32_t> Tokenizer::token_id(std::string_view spelling) const {
 
 const SpecialIds& Tokenizer::special_ids() const { return parts_->special_ids; }
 
+bool Tokenizer::is_special(int32_t id) const { return parts_->pipeline.is_special(id); }
+
 bool Tokenizer::uses_type_ids() const { return parts_->uses_type_ids; }
 
-bool Tokenizer::marks_subwords() const { return parts_->marks_subwords; }
+bool Tokenizer::marks_subwords() const { return parts_->pipeline.model().marks_subwords(); }
 
 int32_t Tokenizer::vocabulary_size() const {
   int32_t limit = parts_->pipeline.id_limit();
-  for (const Template* slots : {&parts_->templates.single, &parts_->templates.pair}) {
+  for (const Template* slots : {&parts_->post_processor.single, &parts_->post_processor.pair}) {
     for (const Slot& slot : *slots) limit = std::max(limit, slot.id + 1);
   }
   return limit;
 }
 
 size_t Tokenizer::special_token_count(bool pair) const {
-  return count_special(pair ? parts_->templates.pair : parts_->templates.single);
+  return count_special(pair ? parts_->post_processor.pair : parts_->post_processor.single);
 }
 
 std::optional<size_t> Tokenizer::model_max_length() const { return parts_->model_max_length; }

@@ -1,4 +1,4 @@
-// Text to token ids, equal in ids and offsets to Hugging Face's tokenizers.
+// Text to token ids and back, equal in ids and offsets to Hugging Face's tokenizers.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +7,8 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -58,8 +60,8 @@ struct SpecialIds {
 // Immutable once loaded: copies are cheap and share their tables, and any number of threads may encode.
 class Tokenizer {
  public:
-  // Reads tokenizer.json, or else vocab.txt, and applies to it what AutoTokenizer does:
-  // tokenizer_config.json, special_tokens_map.json, added_tokens.json and the model type in config.json.
+  // Builds what AutoTokenizer does: the class that the folder names or its model type implies, with the
+  // vocabulary of tokenizer.json, or else of vocab.txt, vocab.json and merges.txt, or a SentencePiece model.
   // `lower_case` is `do_lower_case` of sentence_bert_config.json. Throws kNotFound, kDataLoss or
   // kUnsupported, naming the file and the part.
   static Tokenizer from_folder(const std::filesystem::path& folder, bool lower_case = false);
@@ -68,10 +70,17 @@ class Tokenizer {
   static Tokenizer from_json(std::string_view json);
 
   // Throw kInvalidArgument if a text is not UTF-8 (with the byte position), or if `max_tokens` is less than
-  // the special tokens need. Time is linear in the text.
+  // the special tokens need. Time is linear in the text, but for a logarithm in the length of a word under
+  // BPE.
   Encoding encode(std::string_view text, const EncodeOptions& options = {}) const;
   Encoding encode_pair(std::string_view first, std::string_view second,
                        const EncodeOptions& options = {}) const;
+
+  // The text that the ids spell, as valid UTF-8: bytes that form no character become U+FFFD. An id that no
+  // token has is left out, as a model may have more rows than its tokenizer has tokens.
+  std::string decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
+  // The same from spellings, with no final clean-up of spaces: transformers' `convert_tokens_to_string`.
+  std::string join(std::span<const std::string_view> spellings) const;
 
   // How the vocabulary spells a token ("##ing", "Ġthe"), or empty if none has the id. Lives as long as the
   // tokenizer.
@@ -79,6 +88,8 @@ class Tokenizer {
   // The id of the token with exactly that spelling.
   std::optional<int32_t> token_id(std::string_view spelling) const;
   const SpecialIds& special_ids() const;
+  // Whether it is an added token that is marked special, with a role or without.
+  bool is_special(int32_t id) const;
 
   // Whether transformers hands `Encoding::type_ids` to the model. If not, the model sees type 0 throughout.
   bool uses_type_ids() const;

@@ -7,29 +7,28 @@
 namespace fuseline::tokenize {
 namespace {
 
+// In a seam, stands for every character.
+constexpr char32_t kAnyChar = 0x110000;
+
 bool touches_word(std::string_view text, size_t begin, size_t end) {
   return (begin > 0 && is(kWord, char_at(text, previous_char(text, begin)))) ||
          (end < text.size() && is(kWord, char_at(text, end)));
 }
 
-size_t skip_spaces_back(std::string_view text, size_t position, size_t limit) {
-  while (position > limit && is(kSpace, char_at(text, previous_char(text, position)))) {
-    position = previous_char(text, position);
-  }
-  return std::max(position, limit);
-}
-
-size_t skip_spaces(std::string_view text, size_t position) {
-  while (position < text.size() && is(kSpace, char_at(text, position))) next_char(text, position);
-  return position;
-}
-
 }  // namespace
 
-AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
+AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens)
+    : tokens_(std::move(tokens)), seams_(tokens_.size()) {
   std::erase_if(tokens_, [](const AddedToken& token) { return token.content.empty(); });
   std::ranges::stable_sort(tokens_, {}, &AddedToken::content);
-  for (const AddedToken& token : tokens_) first_bytes_[static_cast<uint8_t>(token.content[0])] = true;
+  for (const AddedToken& token : tokens_) {
+    const std::string_view content = token.content;
+    first_bytes_[static_cast<uint8_t>(content[0])] = true;
+    seams_.add_inside(content);
+    seams_.add({char_at(content, previous_char(content, content.size())), kAnyChar});
+    if (token.single_word) seams_.add({kAnyChar, char_at(content, 0)});
+    any_strips_ |= token.strip_left || token.strip_right;
+  }
 }
 
 const AddedToken* AddedTokenMatcher::longest_at(std::string_view text) const {
@@ -69,13 +68,9 @@ void AddedTokenMatcher::split(std::string_view text, std::vector<Piece>& pieces)
   if (done < text.size()) pieces.push_back({done, text.size()});
 }
 
-bool AddedTokenMatcher::may_span(char32_t code) const {
-  std::string bytes;
-  append_utf8(code, bytes);
-  return std::ranges::any_of(tokens_, [&](const AddedToken& token) {
-    return token.single_word || token.strip_left || token.strip_right ||
-           token.content.find(bytes, 1) != std::string::npos;
-  });
+bool AddedTokenMatcher::may_touch(Seam seam) const {
+  return seams_.may_hold(seam) || seams_.may_hold({seam.before, kAnyChar}) ||
+         seams_.may_hold({kAnyChar, seam.after}) || (any_strips_ && is(kSpace, seam.before));
 }
 
 }  // namespace fuseline::tokenize

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "preprocess/text/aligned_text.h"
+#include "preprocess/text/seam_set.h"
 
 namespace fuseline::tokenize {
 
@@ -18,7 +18,8 @@ struct AddedToken {
   bool strip_left = false;   // Takes the white space on that side with it.
   bool strip_right = false;
   bool normalized = false;  // Sought, itself normalised, in the normalised text.
-  bool ignored = false;     // Found, but left as text: `split_special_tokens`.
+  bool special = false;
+  bool ignored = false;  // Found, but left as text: `split_special_tokens`.
 };
 
 // Finds the leftmost, then longest, of a set of tokens.
@@ -30,14 +31,17 @@ class AddedTokenMatcher {
   // Replaces `pieces` by the tokens in `text` and the stretches between them. None is empty.
   void split(std::string_view text, std::vector<Piece>& pieces) const;
 
-  // Whether cutting a text before this character could change what is found.
-  bool may_span(char32_t code) const;
+  // Whether cutting a text here could change what is found, or hide from the right side that a token ends
+  // there.
+  bool may_touch(Seam seam) const;
 
  private:
   const AddedToken* longest_at(std::string_view text) const;
 
   std::vector<AddedToken> tokens_;  // Sorted by content, so that those with one prefix are neighbours.
   std::array<bool, 256> first_bytes_{};
+  SeamSet seams_;
+  bool any_strips_ = false;
 };
 
 }  // namespace fuseline::tokenize

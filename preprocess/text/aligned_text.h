@@ -17,6 +17,15 @@ struct Origin {
   uint32_t end = 0;
 };
 
+inline constexpr int32_t kNoToken = -1;
+
+// Bytes [begin, end) of some text: a token, or, without an id, text that is still to be split.
+struct Piece {
+  size_t begin = 0;
+  size_t end = 0;
+  int32_t id = kNoToken;
+};
+
 // Valid UTF-8 that, if `tracked`, remembers which of the caller's characters each byte came from.
 struct AlignedText {
   std::string bytes;
@@ -47,12 +56,23 @@ struct AlignedText {
     if (tracked) origins.resize(bytes.size(), origin);
   }
 
+  void append(std::string_view text, Origin origin) {
+    bytes += text;
+    if (tracked) origins.resize(bytes.size(), origin);
+  }
+
   void append(const AlignedText& other, size_t begin, size_t end) {
     bytes.append(other.bytes, begin, end - begin);
     if (tracked) origins.insert(origins.end(), other.origins.data() + begin, other.origins.data() + end);
   }
 
   Origin origin(size_t position) const { return tracked ? origins[position] : Origin{}; }
+  // Of bytes [begin, end), which are not none.
+  Origin origin(size_t begin, size_t end) const { return {origin(begin).begin, origin(end - 1).end}; }
+
+  std::string_view view(const Piece& piece) const {
+    return {bytes.data() + piece.begin, piece.end - piece.begin};
+  }
 
   // Calls `visit(code, origin)` for each character.
   template <typename Visit>
@@ -62,15 +82,6 @@ struct AlignedText {
       visit(next_char(bytes, position), from);
     }
   }
-};
-
-inline constexpr int32_t kNoToken = -1;
-
-// Bytes [begin, end) of some text: a token, or, without an id, text that is still to be split.
-struct Piece {
-  size_t begin = 0;
-  size_t end = 0;
-  int32_t id = kNoToken;
 };
 
 }  // namespace fuseline::tokenize

@@ -2,9 +2,10 @@
 
 #include <utf8proc.h>
 
-#include <algorithm>
 #include <array>
 #include <utility>
+
+#include "preprocess/text/edits.h"
 
 namespace fuseline::tokenize {
 namespace {
@@ -35,7 +36,6 @@ void drop(const AlignedText& in, AlignedText& out) {
   });
 }
 
-// Each character alone, so a final sigma gets no special form.
 void lower_case(const AlignedText& in, AlignedText& out) {
   in.for_each([&](char32_t code, Origin origin) {
     out.append(static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(code))), origin);
@@ -44,50 +44,7 @@ void lower_case(const AlignedText& in, AlignedText& out) {
   });
 }
 
-// Unicode's NFD. When marks are reordered their origins stay in place, as they do in Hugging Face's.
-void decompose(const AlignedText& in, AlignedText& out) {
-  struct Part {
-    char32_t code;
-    int combining_class;
-    bool leads;  // The first part of its character.
-  };
-  std::vector<Part> marks;
-  size_t next_source = 0;
-  Origin origin;
-  const auto emit = [&](const Part& part) {
-    if (part.leads) {
-      origin = in.origin(next_source);
-      next_char(in.bytes, next_source);
-    }
-    out.append(part.code, origin);
-  };
-  const auto flush_marks = [&] {
-    if (marks.size() > 1) std::ranges::stable_sort(marks, {}, &Part::combining_class);
-    std::ranges::for_each(marks, emit);
-    marks.clear();
-  };
-  const auto add = [&](const Part& part) {
-    if (part.combining_class != 0) {
-      marks.push_back(part);
-    } else {
-      flush_marks();
-      emit(part);
-    }
-  };
-  in.for_each([&](char32_t code, Origin /*origin*/) {
-    if (!is(kDecomposable, code)) {
-      add({code, 0, true});
-      return;
-    }
-    utf8proc_int32_t parts[4];  // No canonical decomposition is longer.
-    const auto count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(code), parts, std::ssize(parts),
-                                               UTF8PROC_DECOMPOSE, nullptr);
-    for (int i = 0; i < count; ++i) {
-      add({static_cast<char32_t>(parts[i]), utf8proc_get_property(parts[i])->combining_class, i == 0});
-    }
-  });
-  flush_marks();
-}
+void nfd(const AlignedText& in, AlignedText& out) { apply_edits(in, decompose(in.bytes), out); }
 
 // Steps that turn an ASCII character into one other, or delete it. Those that are kept go through a table,
 // and only the runs between them go through the steps.
@@ -103,7 +60,9 @@ class CharacterSteps final : public Normalizer {
     }
   }
 
-  void apply(AlignedText& text, AlignedText& spare) const override {
+  void apply(Chunk& chunk) const override {
+    AlignedText& text = chunk.text;
+    AlignedText& spare = chunk.spare_text;
     spare.reset(text.tracked);
     AlignedText run;
     AlignedText run_spare;
@@ -125,7 +84,8 @@ class CharacterSteps final : public Normalizer {
     std::swap(text, spare);
   }
 
-  bool is_local() const override { return true; }
+  // Marks are sorted across the control characters that are deleted between them.
+  bool can_cut(Seam seam) const override { return (classes_of(seam.after) & (kMark | kControl)) == 0; }
 
  private:
   char shortcut(char byte) const { return shortcut_[static_cast<uint8_t>(byte)]; }
@@ -142,22 +102,8 @@ class CharacterSteps final : public Normalizer {
   std::array<char, 256> shortcut_{};  // What a byte becomes, or 0 if the steps must decide.
 };
 
-class NormalizerSequence final : public Normalizer {
- public:
-  explicit NormalizerSequence(std::vector<NormalizerPtr> steps) : steps_(std::move(steps)) {}
-
-  void apply(AlignedText& text, AlignedText& spare) const override {
-    for (const NormalizerPtr& step : steps_) step->apply(text, spare);
-  }
-
-  bool is_local() const override { return std::ranges::all_of(steps_, &Normalizer::is_local); }
-
- private:
-  std::vector<NormalizerPtr> steps_;
-};
-
 NormalizerPtr from_steps(std::vector<Step> steps) {
-  return std::make_unique<CharacterSteps>(std::move(steps));
+  return std::make_shared<CharacterSteps>(std::move(steps));
 }
 
 }  // namespace
@@ -167,19 +113,19 @@ NormalizerPtr bert_normalizer(const BertNormalizerOptions& options) {
   if (options.clean_text) steps.push_back(clean);
   if (options.isolate_ideographs) steps.push_back(isolate_ideographs);
   if (options.strip_accents) {
-    steps.push_back(decompose);
+    steps.push_back(nfd);
     steps.push_back(drop<kNonspacingMark>);
   }
   if (options.lower_case) steps.push_back(lower_case);
   return from_steps(std::move(steps));
 }
 
-NormalizerPtr lower_case_normalizer() { return from_steps({lower_case}); }
-NormalizerPtr nfd_normalizer() { return from_steps({decompose}); }
-NormalizerPtr strip_accents_normalizer() { return from_steps({drop<kMark>}); }
-
-NormalizerPtr normalizer_sequence(std::vector<NormalizerPtr> steps) {
-  return std::make_unique<NormalizerSequence>(std::move(steps));
+NormalizerPtr lower_case_normalizer() {
+  static const NormalizerPtr only = from_steps({lower_case});
+  return only;
 }
+
+NormalizerPtr nfd_normalizer() { return from_steps({nfd}); }
+NormalizerPtr strip_accents_normalizer() { return from_steps({drop<kMark>}); }
 
 }  // namespace fuseline::tokenize

@@ -3,22 +3,18 @@
 #include <algorithm>
 #include <utility>
 
+#include "preprocess/text/cutter.h"
+
 namespace fuseline::tokenize {
-namespace {
-
-// About 200 tokens of English: little to waste past a limit, and the working space stays in the L1 cache.
-constexpr size_t kChunkBytes = 1024;
-
-}  // namespace
 
 // The state of one `read`.
 class Pipeline::Reader {
  public:
   Reader(const Pipeline& pipeline, std::string_view source, const ReadOptions& options)
-      : pipeline_(pipeline), source_(source), options_(options) {
+      : pipeline_(pipeline), stages_(pipeline.stages_), source_(source), options_(options) {
     const size_t likely_words = (std::min(source.size(), kChunkBytes) / 3) + 1;
-    words_.reserve(likely_words);
-    spare_pieces_.reserve(likely_words);
+    chunk_.pieces.reserve(likely_words);
+    chunk_.spare_pieces.reserve(likely_words);
     reading_.tokens.reserve(likely_words);
   }
 
@@ -26,11 +22,14 @@ class Pipeline::Reader {
     std::vector<Piece> pieces;
     pipeline_.raw_matcher_.split(source_, pieces);
     if (options_.backwards) std::ranges::reverse(pieces);
-    for (Piece piece : pieces) {
-      if (piece.id != kNoToken) {
-        add({piece.id, {static_cast<uint32_t>(piece.begin), static_cast<uint32_t>(piece.end)}, word_++});
+    for (const Piece& piece : pieces) {
+      if (piece.id == kNoToken) {
+        read_stretch(piece);
       } else {
-        while (piece.begin < piece.end && !is_done()) read_chunk(take_chunk(piece));
+        add({piece.id,
+             {static_cast<uint32_t>(piece.begin), static_cast<uint32_t>(piece.end)},
+             word_++,
+             true});
       }
       if (is_done()) break;
     }
@@ -38,91 +37,112 @@ class Pipeline::Reader {
   }
 
  private:
+  // Bytes of the source, and the cuts that bound them.
+  struct Span {
+    size_t begin = 0;
+    size_t end = 0;
+    std::optional<Seam> opening;
+    bool ends_at_cut = false;
+  };
+
   bool is_done() const { return reading_.count > options_.most && !options_.count_all; }
 
   void add(const Token& token) {
     if (++reading_.count <= options_.most) reading_.tokens.push_back(token);
   }
 
-  // Removes the next chunk from `rest`.
-  Piece take_chunk(Piece& rest) const {
-    const size_t least = std::min(kChunkBytes, rest.end - rest.begin);
-    if (options_.backwards) {
-      size_t cut = rest.end - least;
-      while (cut > rest.begin && !pipeline_.can_cut_at(source_, cut)) --cut;
-      return {cut, std::exchange(rest.end, cut)};
+  // The text between two added tokens.
+  void read_stretch(const Piece& stretch) {
+    Span rest{stretch.begin, stretch.end};
+    if (rest.end - rest.begin > kChunkBytes && !shifts_origins(char_at(source_, rest.begin))) {
+      Cutter cutter(stages_, pipeline_.normalized_matcher_, options_.backwards);
+      while (const auto cut = cutter.find(source_.substr(rest.begin, rest.end - rest.begin))) {
+        const Span left{rest.begin, rest.begin + cut->position, rest.opening, true};
+        const Span right{left.end, rest.end, cut->seam, rest.ends_at_cut};
+        read_chunk(options_.backwards ? right : left);
+        if (is_done()) return;
+        rest = options_.backwards ? left : right;
+      }
     }
-    size_t cut = rest.begin + least;
-    while (cut < rest.end && !pipeline_.can_cut_at(source_, cut)) ++cut;
-    return {std::exchange(rest.begin, cut), cut};
+    read_chunk(rest);
   }
 
-  void read_chunk(const Piece& chunk) {
-    const Stages& stages = pipeline_.stages_;
-    text_.assign(source_, chunk.begin, chunk.end, options_.origins);
-    stages.normalizer->apply(text_, spare_text_);
-    pipeline_.normalized_matcher_.split(text_.bytes, words_);
-    stages.pre_tokenizer->split(text_, words_, spare_pieces_);
-    if (options_.backwards) std::ranges::reverse(words_);
+  bool shifts_origins(char32_t first) const {
+    return options_.origins && std::ranges::any_of(stages_.normalizers, [&](const NormalizerPtr& normalizer) {
+             return normalizer->shifts_origins_after(first);
+           });
+  }
+
+  void split_into_words(const Span& span) {
+    chunk_.text.assign(source_, span.begin, span.end, options_.origins);
+    chunk_.starts_text = span.begin == 0;
+    chunk_.opening = span.opening;
+    chunk_.ends_at_cut = span.ends_at_cut;
+    pipeline_.normalize(chunk_);
+    pipeline_.normalized_matcher_.split(chunk_.text.bytes, chunk_.pieces);
+    for (const PreTokenizerPtr& pre_tokenizer : stages_.pre_tokenizers) {
+      pre_tokenizer->split(chunk_);
+      if (chunk_.opening && pre_tokenizer->boundary(*chunk_.opening) != Boundary::kInsideWord)
+        chunk_.opening.reset();
+    }
+  }
+
+  void read_chunk(const Span& span) {
+    split_into_words(span);
+    std::vector<Piece>& words = chunk_.pieces;
+    // The two parts of a word that was cut share a number.
+    const bool starts_inside_word = !words.empty() && chunk_.goes_on(words.front());
+    if (starts_inside_word && !options_.backwards) --word_;
+    if (options_.backwards) std::ranges::reverse(words);
     // Most words are whole tokens. Asking for them all at once overlaps the cache misses.
-    const Vocabulary& vocabulary = stages.model->vocabulary();
-    for (const Piece& word : words_) vocabulary.prefetch(bytes_of(word));
-    for (const Piece& word : words_) {
+    const Vocabulary& vocabulary = stages_.model->vocabulary();
+    for (const Piece& word : words) vocabulary.prefetch(chunk_.text.view(word));
+    for (const Piece& word : words) {
       if (word.id != kNoToken) {
-        add({word.id, origin(word.begin, word.end), word_});
+        add({word.id, chunk_.text.origin(word.begin, word.end), word_, true});
       } else {
         read_word(word);
       }
       ++word_;
       if (is_done()) return;
     }
+    if (starts_inside_word && options_.backwards) --word_;
   }
 
   void read_word(const Piece& word) {
-    std::vector<Piece>& tokens = spare_pieces_;
+    std::vector<Piece>& tokens = chunk_.spare_pieces;
     tokens.clear();
-    pipeline_.stages_.model->tokenize(bytes_of(word), tokens);
+    if (!chunk_.goes_on(word)) carry_.reset();
+    stages_.model->tokenize(chunk_.text.view(word), carry_, tokens);
     if (options_.backwards) std::ranges::reverse(tokens);
     for (const Piece& token : tokens) {
-      add({token.id, origin(word.begin + token.begin, word.begin + token.end), word_});
+      add({token.id, chunk_.text.origin(word.begin + token.begin, word.begin + token.end), word_});
     }
   }
 
-  std::string_view bytes_of(const Piece& word) const {
-    return {text_.bytes.data() + word.begin, word.end - word.begin};
-  }
-
-  Origin origin(size_t begin, size_t end) const {
-    return {text_.origin(begin).begin, text_.origin(end - 1).end};
-  }
-
   const Pipeline& pipeline_;
+  const Stages& stages_;
   std::string_view source_;
   ReadOptions options_;
+
   Reading reading_;
   int32_t word_ = 0;
-
-  AlignedText text_;
-  AlignedText spare_text_;
-  std::vector<Piece> words_;
-  std::vector<Piece> spare_pieces_;
+  Carry carry_;
+  Chunk chunk_;
 };
 
 Pipeline::Pipeline(Stages stages) : stages_(std::move(stages)) {
   std::vector<AddedToken> raw;
   std::vector<AddedToken> normalized;
   for (AddedToken token : stages_.added_tokens) {
-    added_spellings_[token.id] = token.content;
-    if (token.normalized) token.content = normalize(token.content);
+    Chunk sought{.text = {.bytes = token.content}};
+    if (token.normalized) normalize(sought);
+    added_[token.id] = {token.content, sought.text.bytes, token.special};
+    token.content = std::move(sought.text.bytes);
     (token.normalized ? normalized : raw).push_back(std::move(token));
   }
   raw_matcher_ = AddedTokenMatcher(std::move(raw));
   normalized_matcher_ = AddedTokenMatcher(std::move(normalized));
-
-  for (size_t code = 0; code < cut_before_ascii_.size(); ++code) {
-    cut_before_ascii_[code] = is_safe_cut(std::string(1, static_cast<char>(code)));
-  }
-  cut_before_ideographs_ = is_safe_cut("語");
 }
 
 Reading Pipeline::read(std::string_view text, const ReadOptions& options) const {
@@ -131,38 +151,32 @@ Reading Pipeline::read(std::string_view text, const ReadOptions& options) const 
 
 int32_t Pipeline::find(std::string_view spelling) const {
   const auto added = std::ranges::find(stages_.added_tokens, spelling, &AddedToken::content);
-  return added != stages_.added_tokens.end() ? added->id : stages_.model->vocabulary().find(spelling);
+  return added != stages_.added_tokens.end() ? added->id : model().vocabulary().find(spelling);
 }
 
 std::string_view Pipeline::spelling(int32_t id) const {
-  const auto added = added_spellings_.find(id);
-  return added != added_spellings_.end() ? added->second : stages_.model->vocabulary().spelling(id);
+  const auto added = added_.find(id);
+  return added != added_.end() ? added->second.spelling : model().vocabulary().spelling(id);
+}
+
+std::string_view Pipeline::sought_spelling(int32_t id) const {
+  const auto added = added_.find(id);
+  return added != added_.end() ? added->second.sought : model().vocabulary().spelling(id);
+}
+
+bool Pipeline::is_special(int32_t id) const {
+  const auto added = added_.find(id);
+  return added != added_.end() && added->second.special;
 }
 
 int32_t Pipeline::id_limit() const {
-  const auto& entries = stages_.model->vocabulary().entries();
+  const auto& entries = model().vocabulary().entries();
   return 1 + std::max(entries.empty() ? kNoToken : entries.back().id,
-                      added_spellings_.empty() ? kNoToken : added_spellings_.rbegin()->first);
+                      added_.empty() ? kNoToken : added_.rbegin()->first);
 }
 
-std::string Pipeline::normalize(std::string_view text) const {
-  AlignedText result{.bytes = std::string(text)};
-  AlignedText spare;
-  stages_.normalizer->apply(result, spare);
-  return std::move(result.bytes);
-}
-
-bool Pipeline::is_safe_cut(std::string_view character) const {
-  const std::string normalized = normalize(character);
-  if (!stages_.normalizer->is_local() || normalized.empty()) return false;
-  const char32_t first = char_at(normalized, 0);
-  return stages_.pre_tokenizer->splits_before(first) && !normalized_matcher_.may_span(first);
-}
-
-bool Pipeline::can_cut_at(std::string_view text, size_t position) const {
-  const char byte = text[position];
-  if (is_ascii(byte)) return cut_before_ascii_[static_cast<uint8_t>(byte)];
-  return cut_before_ideographs_ && !is_continuation(byte) && is_ideograph(char_at(text, position));
+void Pipeline::normalize(Chunk& chunk) const {
+  for (const NormalizerPtr& normalizer : stages_.normalizers) normalizer->apply(chunk);
 }
 
 }  // namespace fuseline::tokenize

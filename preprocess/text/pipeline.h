@@ -1,7 +1,6 @@
-// One text through every stage: added tokens, normalizer, added tokens again, pre-tokenizer and model.
+// One text through every stage.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -9,24 +8,15 @@
 #include <string_view>
 #include <vector>
 
-#include "preprocess/text/added_tokens.h"
-#include "preprocess/text/model.h"
-#include "preprocess/text/normalizer.h"
-#include "preprocess/text/pre_tokenizer.h"
+#include "preprocess/text/stages.h"
 
 namespace fuseline::tokenize {
-
-struct Stages {
-  std::vector<AddedToken> added_tokens;  // With their ids.
-  NormalizerPtr normalizer;
-  PreTokenizerPtr pre_tokenizer;
-  ModelPtr model;
-};
 
 struct Token {
   int32_t id = 0;
   Origin origin;
-  int32_t word = 0;  // Counts in the order of reading.
+  int32_t word = 0;    // Counts in the order of reading.
+  bool added = false;  // Found in the text before the model saw it.
 };
 
 struct ReadOptions {
@@ -51,24 +41,31 @@ class Pipeline {
 
   // The id of a whole token, or kNoToken.
   int32_t find(std::string_view spelling) const;
+  // Empty if no token has the id.
   std::string_view spelling(int32_t id) const;
+  // The same, but normalised if that is how the token is sought.
+  std::string_view sought_spelling(int32_t id) const;
+  bool is_special(int32_t id) const;
   // One more than the largest id.
   int32_t id_limit() const;
+
+  const Model& model() const { return *stages_.model; }
 
  private:
   class Reader;
 
-  std::string normalize(std::string_view text) const;
-  bool is_safe_cut(std::string_view character) const;
-  bool can_cut_at(std::string_view text, size_t position) const;
+  struct Added {
+    std::string spelling;
+    std::string sought;
+    bool special = false;
+  };
+
+  void normalize(Chunk& chunk) const;
 
   Stages stages_;
-  std::map<int32_t, std::string> added_spellings_;
+  std::map<int32_t, Added> added_;
   AddedTokenMatcher raw_matcher_;
   AddedTokenMatcher normalized_matcher_;
-  // The characters before which a chunk may end with no effect on the tokens.
-  std::array<bool, 128> cut_before_ascii_{};
-  bool cut_before_ideographs_ = false;
 };
 
 }  // namespace fuseline::tokenize

@@ -1,7 +1,6 @@
 #include "preprocess/text/pre_tokenizer.h"
 
 #include <array>
-#include <utility>
 
 namespace fuseline::tokenize {
 namespace {
@@ -18,20 +17,15 @@ class RoleSplitter final : public PreTokenizer {
     for (char32_t code = 0; code < ascii_.size(); ++code) ascii_[code] = look_up(code);
   }
 
-  void split(AlignedText& text, std::vector<Piece>& pieces, std::vector<Piece>& spare) const override {
-    spare.clear();
-    for (const Piece& piece : pieces) {
-      if (piece.id == kNoToken) {
-        split_piece(text.bytes, piece, spare);
-      } else {
-        spare.push_back(piece);
-      }
-    }
-    std::swap(pieces, spare);
+  void split(Chunk& chunk) const override {
+    chunk.split_pieces(
+        [&](const Piece& piece, std::vector<Piece>& words) { split_piece(chunk.text.bytes, piece, words); });
   }
 
-  bool splits_before(char32_t code) const override {
-    return role(code) == Role::kDropped || role(code) == Role::kAlone;
+  Boundary boundary(Seam& seam) const override {
+    const Role after = role(seam.after);
+    const bool goes_on = role(seam.before) == after && (after == Role::kLetter || after == Role::kSymbol);
+    return goes_on ? Boundary::kInsideWord : Boundary::kBetweenWords;
   }
 
  private:
@@ -60,41 +54,20 @@ class RoleSplitter final : public PreTokenizer {
   std::array<Role, 128> ascii_{};
 };
 
-class PreTokenizerSequence final : public PreTokenizer {
- public:
-  explicit PreTokenizerSequence(std::vector<PreTokenizerPtr> steps) : steps_(std::move(steps)) {}
-
-  void split(AlignedText& text, std::vector<Piece>& pieces, std::vector<Piece>& spare) const override {
-    for (const PreTokenizerPtr& step : steps_) step->split(text, pieces, spare);
-  }
-
-  // Later steps only look inside the words of the first.
-  bool splits_before(char32_t code) const override {
-    return !steps_.empty() && steps_[0]->splits_before(code);
-  }
-
- private:
-  std::vector<PreTokenizerPtr> steps_;
-};
-
 }  // namespace
 
 PreTokenizerPtr bert_pre_tokenizer() {
-  return std::make_unique<RoleSplitter>(
+  return std::make_shared<RoleSplitter>(
       [](uint8_t classes) { return (classes & kPunctuation) != 0 ? Role::kAlone : Role::kLetter; });
 }
 
 PreTokenizerPtr whitespace_pre_tokenizer() {
-  return std::make_unique<RoleSplitter>(
+  return std::make_shared<RoleSplitter>(
       [](uint8_t classes) { return (classes & kWord) != 0 ? Role::kLetter : Role::kSymbol; });
 }
 
 PreTokenizerPtr whitespace_split_pre_tokenizer() {
-  return std::make_unique<RoleSplitter>([](uint8_t /*classes*/) { return Role::kLetter; });
-}
-
-PreTokenizerPtr pre_tokenizer_sequence(std::vector<PreTokenizerPtr> steps) {
-  return std::make_unique<PreTokenizerSequence>(std::move(steps));
+  return std::make_shared<RoleSplitter>([](uint8_t /*classes*/) { return Role::kLetter; });
 }
 
 }  // namespace fuseline::tokenize

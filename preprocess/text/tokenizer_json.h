@@ -1,47 +1,34 @@
 // The format of tokenizer.json. A new kind of stage is one more branch in the function that reads it.
 #pragma once
 
-#include <nlohmann/json.hpp>
-#include <string_view>
+#include <string>
+#include <vector>
 
-#include "base/status.h"
-#include "preprocess/text/parts.h"
+#include "preprocess/text/decoder.h"
+#include "preprocess/text/json.h"
+#include "preprocess/text/post_processor.h"
+#include "preprocess/text/stages.h"
 
 namespace fuseline::tokenize {
 
-using Json = nlohmann::json;
+// The parts of a tokenizer that do not depend on its added tokens.
+struct Recipe {
+  Normalizers normalizers;
+  PreTokenizers pre_tokenizers;
+  ModelPtr model;
+  Decoders decoders;
+  Decoders clean_up;  // See `Tokenizer::Parts`.
+};
 
-// Runs `read`, and starts the message of whatever it throws with `name`: a file, or a part of one.
-template <typename Read>
-auto within(std::string_view name, const Read& read) {
-  try {
-    return read();
-  } catch (const Error& error) {
-    fail(error.code(), "{}: {}", name, error.what());
-  } catch (const Json::exception& error) {
-    // Drops the library's "[json.exception.type_error.302] ".
-    const std::string_view message = error.what();
-    fail(Code::kDataLoss, "{}: {}", name, message.substr(message.find(' ') + 1));
-  }
-}
+// `root` is the whole file. The others take the member that they are named for.
+Recipe read_recipe(const Json& root);
+Normalizers read_normalizers(const Json& part);
+PostProcessor read_post_processor(const Json& part);
 
-// Throws unless `contents` is a JSON object.
-Json parse_object(std::string_view contents);
-
-// Null if absent.
-const Json& member(const Json& object, const char* key);
-
-// `fallback` if absent or null.
-template <typename T>
-T member_or(const Json& object, const char* key, const T& fallback) {
-  const Json& value = member(object, key);
-  return value.is_null() ? fallback : within(key, [&] { return value.get<T>(); });
-}
-
-// A token id or a type id.
-int32_t read_id(const Json& value);
-
-// With `split_special_tokens`, a special token's spelling in a text is read as ordinary text.
-Tokenizer::Parts read_parts(const Json& root, bool split_special_tokens = false);
+// As in Hugging Face's reader, the ids in the file count for nothing: a token has its id in the vocabulary,
+// or else the next one free. A token that is listed again takes the later flags. With `split_special_tokens`,
+// a special token's spelling in a text is read as ordinary text.
+std::vector<AddedToken> read_added_tokens(const Json& list, const Vocabulary& vocabulary,
+                                          bool split_special_tokens);
 
 }  // namespace fuseline::tokenize

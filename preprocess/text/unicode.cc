@@ -92,10 +92,26 @@ std::optional<size_t> find_invalid_utf8(std::string_view text) {
   return std::nullopt;
 }
 
-void append_utf8(char32_t code, std::string& out) {
+void append_multibyte(char32_t code, std::string& out) {
   utf8proc_uint8_t bytes[4];
   const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes);
   for (int i = 0; i < length; ++i) out.push_back(static_cast<char>(bytes[i]));
+}
+
+size_t count_chars(std::string_view text) {
+  return text.size() - static_cast<size_t>(std::ranges::count_if(text, is_continuation));
+}
+
+size_t skip_spaces_back(std::string_view text, size_t position, size_t limit) {
+  while (position > limit && is(kSpace, char_at(text, previous_char(text, position)))) {
+    position = previous_char(text, position);
+  }
+  return std::max(position, limit);
+}
+
+size_t skip_spaces(std::string_view text, size_t position) {
+  while (position < text.size() && is(kSpace, char_at(text, position))) next_char(text, position);
+  return position;
 }
 
 }  // namespace fuseline::tokenize

@@ -30,7 +30,28 @@ bool is_ideograph(char32_t code);
 // Where the first malformed sequence starts. Surrogates and overlong forms are malformed.
 std::optional<size_t> find_invalid_utf8(std::string_view text);
 
-void append_utf8(char32_t code, std::string& out);
+void append_multibyte(char32_t code, std::string& out);
+
+inline void append_utf8(char32_t code, std::string& out) {
+  if (code < 0x80) {
+    out.push_back(static_cast<char>(code));
+  } else {
+    append_multibyte(code, out);
+  }
+}
+
+inline std::string to_utf8(char32_t code) {
+  std::string bytes;
+  append_utf8(code, bytes);
+  return bytes;
+}
+
+size_t count_chars(std::string_view text);
+
+// Where the white space that starts at `position` ends; and where that which ends there starts, or else
+// `limit`.
+size_t skip_spaces(std::string_view text, size_t position);
+size_t skip_spaces_back(std::string_view text, size_t position, size_t limit = 0);
 
 inline bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
 inline bool is_continuation(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }

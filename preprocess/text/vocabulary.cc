@@ -1,6 +1,7 @@
 #include "preprocess/text/vocabulary.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/status.h"
@@ -12,11 +13,12 @@ Vocabulary::Vocabulary(std::vector<Entry> entries)
       slots_(std::bit_ceil((2 * entries_.size()) + 2)),
       maybe_present_(slots_.size() << kFilterShift),
       mask_(slots_.size() - 1) {
-  std::ranges::sort(entries_, {}, &Entry::id);
+  if (!std::ranges::is_sorted(entries_, {}, &Entry::id)) std::ranges::sort(entries_, {}, &Entry::id);
   if (const auto twin = std::ranges::adjacent_find(entries_, {}, &Entry::id); twin != entries_.end()) {
     fail(Code::kDataLoss, R"("{}" and "{}" both have id {})", twin[0].spelling, twin[1].spelling, twin->id);
   }
-  for (const auto& [spelling, id] : entries_) {
+  // A search stops at the first of equal spellings that it meets.
+  for (const auto& [spelling, id] : std::views::reverse(entries_)) {
     if (spelling.empty()) continue;
     const uint64_t key = key_of(spelling);
     maybe_present_[filter_bit(key)] = true;

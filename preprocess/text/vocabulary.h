@@ -21,7 +21,7 @@ class Vocabulary {
     int32_t id = 0;
   };
 
-  // The spellings must differ. Ids may have gaps; throws kDataLoss if one is used twice.
+  // Of equal spellings, `find` gives the last. Ids may have gaps; throws kDataLoss if one is used twice.
   explicit Vocabulary(std::vector<Entry> entries);
 
   // The id, or kNoToken.

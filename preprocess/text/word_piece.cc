@@ -32,13 +32,14 @@ class WordPiece final : public Model {
       : vocabulary_(std::move(vocabulary)),
         continuations_(continuations_of(vocabulary_, options.continuation_prefix)),
         unknown_(vocabulary_.find(options.unknown_token)),
-        max_word_chars_(options.max_word_chars) {
+        max_word_chars_(options.max_word_chars),
+        marks_subwords_(!options.continuation_prefix.empty()) {
     if (unknown_ == kNoToken) {
       fail(Code::kDataLoss, "the vocabulary lacks its unknown token \"{}\"", options.unknown_token);
     }
   }
 
-  void tokenize(std::string_view word, std::vector<Piece>& tokens) const override {
+  void tokenize(std::string_view word, Carry& /*carry*/, std::vector<Piece>& tokens) const override {
     const size_t before = tokens.size();
     if (is_too_long(word) || !match_all(word, tokens)) {
       tokens.resize(before);
@@ -46,12 +47,13 @@ class WordPiece final : public Model {
     }
   }
 
+  bool can_cut(Seam /*seam*/, bool /*backwards*/) const override { return false; }
   const Vocabulary& vocabulary() const override { return vocabulary_; }
+  bool marks_subwords() const override { return marks_subwords_; }
 
  private:
   bool is_too_long(std::string_view word) const {
-    return word.size() > max_word_chars_ &&
-           word.size() - static_cast<size_t>(std::ranges::count_if(word, is_continuation)) > max_word_chars_;
+    return word.size() > max_word_chars_ && count_chars(word) > max_word_chars_;
   }
 
   bool match_all(std::string_view word, std::vector<Piece>& tokens) const {
@@ -68,12 +70,13 @@ class WordPiece final : public Model {
   Vocabulary continuations_;
   int32_t unknown_;
   size_t max_word_chars_;
+  bool marks_subwords_;
 };
 
 }  // namespace
 
 ModelPtr word_piece_model(Vocabulary vocabulary, const WordPieceOptions& options) {
-  return std::make_unique<WordPiece>(std::move(vocabulary), options);
+  return std::make_shared<WordPiece>(std::move(vocabulary), options);
 }
 
 }  // namespace fuseline::tokenize

@@ -1,6 +1,7 @@
 // Runs the library on each frame of standard input, and answers with frames; see preprocess_probe.py.
 // A frame is a 32-bit length and that many bytes. An answer is three: an error message, numbers and data.
 #include <cstdio>
+#include <cstring>
 #include <map>
 #include <optional>
 #include <span>
@@ -58,21 +59,40 @@ void decode_images(const Flags& flags) {
   }
 }
 
-// The numbers are `truncated` and `full_length`, then five a token. The data is the spellings.
+// The numbers are `truncated` and `full_length`, then six a token. The data is the spellings.
 void answer_encoding(const Encoding& encoding) {
   std::vector<int64_t> numbers = {encoding.truncated ? 1 : 0, static_cast<int64_t>(encoding.full_length)};
   std::string spellings;
   for (size_t i = 0; i < encoding.ids.size(); ++i) {
     const TokenDetail& detail = encoding.details.at(i);
     numbers.insert(numbers.end(), {encoding.ids[i], encoding.type_ids.at(i), detail.begin, detail.end,
-                                   detail.special ? 1 : 0});
+                                   detail.special ? 1 : 0, detail.word});
     spellings += detail.text;
   }
   answer({}, numbers, spellings);
 }
 
-void encode_texts(const Flags& flags) {
-  const Tokenizer tokenizer = Tokenizer::from_folder(flags.at("folder"), flags.contains("lower_case"));
+// Each frame is 32-bit ids.
+void decode_ids(const Tokenizer& tokenizer, const Flags& flags) {
+  while (const auto frame = read_frame()) {
+    std::vector<int32_t> ids(frame->size() / sizeof(int32_t));
+    if (!ids.empty()) std::memcpy(ids.data(), frame->data(), ids.size() * sizeof(int32_t));
+    std::vector<std::string_view> spellings;
+    for (const int32_t id : ids) spellings.push_back(tokenizer.token_text(id));
+    const std::string& how = flags.at("decode");
+    answer({}, {}, how == "join" ? tokenizer.join(spellings) : tokenizer.decode(ids, how == "skip_special"));
+  }
+}
+
+void describe(const Tokenizer& tokenizer) {
+  const auto& [start, end, pad, unknown, mask] = tokenizer.special_ids();
+  answer({},
+         {start.value_or(-1), end.value_or(-1), pad.value_or(-1), unknown.value_or(-1), mask.value_or(-1),
+          tokenizer.vocabulary_size(), tokenizer.uses_type_ids() ? 1 : 0, tokenizer.marks_subwords() ? 1 : 0},
+         {});
+}
+
+void encode_texts(const Tokenizer& tokenizer, const Flags& flags) {
   EncodeOptions options{.side = flags.contains("left") ? TruncationSide::kLeft : tokenizer.truncation_side(),
                         .count_all = flags.contains("count_all"),
                         .add_special_tokens = !flags.contains("bare")};
@@ -90,6 +110,17 @@ void encode_texts(const Flags& flags) {
   }
 }
 
+void use_tokenizer(const Flags& flags) {
+  const Tokenizer tokenizer = Tokenizer::from_folder(flags.at("folder"), flags.contains("lower_case"));
+  if (flags.contains("describe")) {
+    describe(tokenizer);
+  } else if (flags.contains("decode")) {
+    decode_ids(tokenizer, flags);
+  } else {
+    encode_texts(tokenizer, flags);
+  }
+}
+
 }  // namespace
 }  // namespace fuseline
 
@@ -102,7 +133,7 @@ int main(int argc, char** argv) {
       flags[argument.substr(0, equals)] = argument.substr(equals + 1);
     }
     if (flags.contains("folder")) {
-      fuseline::encode_texts(flags);
+      fuseline::use_tokenizer(flags);
     } else {
       fuseline::decode_images(flags);
     }

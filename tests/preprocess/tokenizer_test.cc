@@ -153,12 +153,12 @@ TEST_F(TokenizerTest, NamesTheFileAndTheSettingAtFault) {
 
 TEST(TokenizerJsonTest, RefusesUnsupportedPartsByName) {
   const std::pair<std::string, const char*> cases[] = {
-      {R"({"model": {"type": "Unigram"}})", "model: type \"Unigram\""},
-      {R"({"model": {"vocab": {}, "merges": []}})", "model: type \"BPE\""},
+      {R"({"model": {"type": "WordLevel"}})", "model: type \"WordLevel\""},
+      {R"({"model": {"vocab": {}, "merges": [], "dropout": 0.1}})", "model: dropout"},
       {json_with(R"("normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKC"}]})"),
        "normalizer: type \"NFKC\""},
-      {json_with(R"("pre_tokenizer": {"type": "Metaspace"})"), "pre_tokenizer: type \"Metaspace\""},
-      {json_with(R"("post_processor": {"type": "ByteLevel"})"), "post_processor: type \"ByteLevel\""},
+      {json_with(R"("pre_tokenizer": {"type": "UnicodeScripts"})"), "pre_tokenizer: type \"UnicodeScripts\""},
+      {json_with(R"("post_processor": {"type": "Other"})"), "post_processor: type \"Other\""},
   };
   for (const auto& [json, message] : cases) {
     EXPECT_THAT([&] { Tokenizer::from_json(json); }, fails(Code::kUnsupported, message));

@@ -1,18 +1,14 @@
-"""The tokenizer against transformers' AutoTokenizer: ids, type ids, offsets and spellings."""
+"""WordPiece and BERT's folders against transformers' AutoTokenizer: ids, type ids, offsets and spellings."""
 
-import csv
 import functools
-import itertools
 import json
-import random
 import string
 import unicodedata
-from pathlib import Path
 
-import numpy as np
 import pytest
-from huggingface_hub import snapshot_download
+import tokenizer_checks
 from preprocess_probe import run_probe
+from tokenizer_checks import EVERY_CHAR, assert_same, model_folder, rows_of, sts_pairs, write_folder
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer
 
@@ -21,7 +17,6 @@ CASED = "google-bert/bert-base-cased"
 MODELS = [MINILM, CASED, "google-bert/bert-base-uncased", "intfloat/e5-small-v2"]
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-EVERY_CHAR = [chr(code) for code in (*range(0xD800), *range(0xE000, 0x110000))]
 # Whatever some stage treats in a way of its own.
 FRAGMENTS = [
     *SPECIAL,
@@ -30,17 +25,7 @@ FRAGMENTS = [
     *"     \t\n\r\0\x0b\x7f\x85\xa0\xad\u200b\u200d\u2028\u3000\ufeff\ufffd!_-$—¿。語東\uf900\U0002b820😀",
     *"\u0301\u0323\u0334\u0344\u0345\u0f73\u0903\u07fd\u1e69\u1fef\u2260\u302e\U0001d160\U0001d165\U0001d16d",
 ]
-
-
-@functools.cache
-def model_folder(name):
-    files = ["config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt"]
-    return Path(snapshot_download(name, allow_patterns=files))
-
-
-def random_texts(count, longest, seed=0):
-    rng = random.Random(seed)
-    return ["".join(rng.choices(FRAGMENTS, k=rng.randint(0, longest))) for _ in range(count)]
+random_texts = functools.partial(tokenizer_checks.random_texts, FRAGMENTS)
 
 
 def vocabulary_of(chars):
@@ -55,14 +40,6 @@ def small_vocabulary():
     return vocabulary_of(sorted(char for char in chars - {"😀"} if not char.isspace()))
 
 
-def write_folder(folder, files):
-    for name, contents in files.items():
-        (folder / name).write_bytes(
-            (contents if isinstance(contents, str) else json.dumps(contents)).encode()
-        )
-    return folder
-
-
 def tokenizer_json(vocabulary, normalizer=None, pre_tokenizer=None, post_processor=None, added=(), **model):
     tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]", **model))
     tokenizer.normalizer = normalizer
@@ -73,56 +50,10 @@ def tokenizer_json(vocabulary, normalizer=None, pre_tokenizer=None, post_process
     return tokenizer.to_str()
 
 
-def byte_offsets(text):
-    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-    return np.concatenate([[0], np.cumsum(1 + np.searchsorted([0x80, 0x800, 0x10000], codes, side="right"))])
-
-
-def expected_rows(encoding, texts):
-    """A row a token: id, type id, first byte, end byte, and whether the template put it in."""
-    offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2)
-    sources = np.array([-1 if source is None else source for source in encoding.sequence_ids])
-    for source, text in enumerate(texts):
-        offsets[sources == source] = byte_offsets(text)[offsets[sources == source]]
-    return np.column_stack([encoding.ids, encoding.type_ids, offsets, encoding.special_tokens_mask])
-
-
-def assert_same(bin_dir, folder, inputs, *, reference=None, max_tokens=None, left=False, bare=False, **flags):
-    """`inputs` are all texts, or all pairs."""
-    reference = reference or AutoTokenizer.from_pretrained(folder)
-    if left:
-        reference.truncation_side = "left"
-    pairs = isinstance(inputs[0], tuple)
-    groups = inputs if pairs else [(text,) for text in inputs]
-    frames = [text.encode() for group in groups for text in group]
-    options = {"pairs": pairs, "max_tokens": max_tokens, "left": left, "bare": bare}
-    answers = run_probe(bin_dir, frames, folder=folder, **options, **flags)
-    assert [answer.error for answer in answers] == [""] * len(inputs)
-
-    def encode(group, **truncation):
-        # As a batch, since a lone call takes an empty second text for none.
-        return reference(*([text] for text in group), add_special_tokens=not bare, **truncation).encodings[0]
-
-    for group, answer in zip(groups, answers):
-        whole = encode(group)
-        encoding = whole if max_tokens is None else encode(group, truncation=True, max_length=max_tokens)
-        rows, expected = answer.numbers[2:].reshape(-1, 5), expected_rows(encoding, group)
-        if not np.array_equal(rows, expected):
-            pairs_of_rows = itertools.zip_longest(rows.tolist(), expected.tolist())
-            ours, theirs = next((ours, theirs) for ours, theirs in pairs_of_rows if ours != theirs)
-            pytest.fail(f"{ours} should be {theirs} in {ascii(group)[:2000]}")
-        truncated = len(encoding) < len(whole)
-        full_length = 0 if truncated and not flags.get("count_all") else len(whole)
-        assert answer.numbers[:2].tolist() == [truncated, full_length]
-    return answers
-
-
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("language", ["en", "zh"])
 def test_sts_sentences(bin_dir, data_dir, model, language):
-    with open(data_dir / "stsb" / f"stsb-{language}-dev.csv", encoding="utf-8", newline="") as file:
-        pairs = [(first, second) for first, second, _ in csv.reader(file)]
-    assert len(pairs) == 1500
+    pairs = sts_pairs(data_dir, language)
     assert_same(bin_dir, model_folder(model), [text for pair in pairs for text in pair])
     assert_same(bin_dir, model_folder(model), pairs, max_tokens=32)
 
@@ -139,7 +70,7 @@ def test_padding_and_truncation_in_tokenizer_json_are_not_applied(bin_dir):
     folder = model_folder(MINILM)
     assert json.loads((folder / "tokenizer.json").read_bytes())["padding"]["strategy"] == {"Fixed": 128}
     answers = assert_same(bin_dir, folder, ["dog", "cat " * 150 + "river " * 104])
-    assert [len(answer.numbers[2:]) // 5 for answer in answers] == [3, 256]
+    assert [len(rows_of(answer)) for answer in answers] == [3, 256]
 
 
 @pytest.mark.parametrize("model", [MINILM, CASED])
@@ -176,10 +107,10 @@ def test_truncation(bin_dir, left, max_tokens):
 def test_huge_text(bin_dir, text):
     folder = model_folder(MINILM)
     text = f"head {text} true tail"
-    whole = assert_same(bin_dir, folder, [text])[0].numbers[2:].reshape(-1, 5)
+    whole = rows_of(assert_same(bin_dir, folder, [text])[0])[:, :5]
     for left, kept in [(False, whole[1:-1][:254]), (True, whole[1:-1][-254:])]:
         (answer,) = run_probe(bin_dir, [text.encode()], folder=folder, max_tokens=256, left=left)
-        assert answer.numbers[2:].reshape(-1, 5)[1:-1].tolist() == kept.tolist()
+        assert rows_of(answer)[1:-1, :5].tolist() == kept.tolist()
     assert answer.data.endswith(b"truetail[SEP]")
 
 

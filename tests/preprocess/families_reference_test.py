@@ -1,0 +1,191 @@
+"""Each family's tokenizer against transformers' AutoTokenizer: real ones, and small trained ones."""
+
+import functools
+import json
+import random
+import shutil
+import unicodedata
+from typing import NamedTuple
+
+import pytest
+from family_tokenizers import WRITERS, write_tokenizer
+from preprocess_probe import run_probe
+from tokenizer_checks import (
+    EVERY_CHAR,
+    assert_same,
+    assert_same_settings,
+    assert_same_text,
+    model_folder,
+    random_texts,
+    rows_of,
+    sts_pairs,
+    write_folder,
+)
+from transformers import AutoTokenizer
+
+REAL = [
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "answerdotai/ModernBERT-base",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "google-t5/t5-small",
+    "google/flan-t5-small",
+    "google/siglip-base-patch16-224",
+    "openai-community/gpt2",
+    "sentence-transformers/all-mpnet-base-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+]
+TRAINED = ["camembert", "clip", "gemma3_text", "qwen3", "qwen3-reranker"]
+
+# Whatever some stage treats in a way of its own. Runs of one character have spellings that tie.
+FRAGMENTS = [
+    *[
+        "the",
+        "The",
+        " cat",
+        "isn't",
+        "WE'LL",
+        "'s",
+        "do not",
+        "7.1",
+        "1000000",
+        "x" * 40,
+        "....",
+        "哈哈哈",
+        "www",
+    ],
+    *[
+        "Café",
+        "Cafe\u0301",
+        "ΟΔΟΣ",
+        "Σ",
+        "İ",
+        "ß",
+        "ǅ",
+        "ﬁ",
+        "½",
+        "Ｈｉ",
+        "™",
+        "한국어",
+        "\u1112\u1161\u11ab",
+        "ㄱㅏ",
+    ],
+    *[
+        "ｶﾞ",
+        "が",
+        "हिन्दी",
+        "น้ำ",
+        "👩\u200d💻",
+        "🇫🇷",
+        "<0x41>",
+        "<|endoftext",
+        "</w>",
+        "\r\n",
+        "\n\n",
+        "  ",
+        " " * 30,
+    ],
+    *"       \t\n\r\0\x01\x0b\x1c\x7f\x85\xa0\xad\u200b\u200d\u2028\u3000\ufeff\ufffd▁Ġ!?,'_-$|—¿。，語東\uf900😀",
+    *"\u0301\u0323\u0334\u0344\u0345\u0f73\u0903\u0600\u0958\u1e69\u212b\u2260\u00a8\ufe0f\U0001d160\U0001d165",
+]
+
+
+class Subject(NamedTuple):
+    folder: object
+    reference: object
+
+    @property
+    def fragments(self):
+        added = sorted(self.reference.get_added_vocab())
+        return [*FRAGMENTS, *added[:5], *added[-5:], *self.reference.all_special_tokens[:7]]
+
+    def check(self, bin_dir, inputs, **options):
+        return assert_same(bin_dir, self.folder, inputs, reference=self.reference, **options)
+
+
+@pytest.fixture(scope="module", params=REAL + TRAINED)
+def subject(request, tmp_path_factory):
+    if request.param in REAL:
+        folder = model_folder(request.param)
+        return Subject(folder, AutoTokenizer.from_pretrained(folder))
+    folder = tmp_path_factory.mktemp("tokenizer")
+    return Subject(folder, write_tokenizer(request.param, folder))
+
+
+def test_settings(bin_dir, subject):
+    assert_same_settings(bin_dir, *subject)
+
+
+def test_sts_sentences(bin_dir, data_dir, subject):
+    pairs = sts_pairs(data_dir, "en") + sts_pairs(data_dir, "zh")
+    sentences = [text for pair in pairs for text in pair]
+    # Documents are read in chunks, and the Chinese ones have hardly a space.
+    documents = ["".join(sentences[start : start + 100]) for start in range(0, len(sentences), 300)]
+    subject.check(bin_dir, sentences + documents)
+    subject.check(bin_dir, documents, max_tokens=700, left=True)
+    if subject.reference.is_fast:
+        subject.check(bin_dir, pairs[::5], max_tokens=32)
+
+
+def test_generated_unicode(bin_dir, subject):
+    short = random_texts(subject.fragments, 1000, 20)
+    subject.check(
+        bin_dir, short + random_texts(subject.fragments, 5, 2000) + random_texts(FRAGMENTS, 20, 3000)
+    )
+
+
+@pytest.mark.parametrize("left", [False, True])
+def test_truncation(bin_dir, subject, left):
+    texts = random_texts(subject.fragments, 40, 12, seed=1)
+    long_texts = random_texts(FRAGMENTS, 8, 2000, seed=2)
+    subject.check(bin_dir, texts + long_texts, max_tokens=9, left=left)
+    if subject.reference.is_fast:
+        pairs = list(zip(texts, texts[1:]))
+        subject.check(bin_dir, pairs, max_tokens=12, left=left, bare=left, count_all=True)
+        subject.check(bin_dir, list(zip(long_texts, long_texts[1:])), max_tokens=1501, left=left)
+
+
+def test_decoding(bin_dir, subject):
+    reference = subject.reference
+    texts = random_texts(subject.fragments, 200, 12, seed=3)
+    id_lists = [*reference(texts).input_ids, []]
+    if not reference.is_fast:
+        assert_same_text(bin_dir, *subject, id_lists, ways=["skip_special"])
+        return
+    # Shuffled tokens break characters into bytes that are not UTF-8.
+    rng = random.Random(0)
+    id_lists += [rng.sample(ids, len(ids)) for ids in id_lists]
+    assert_same_text(bin_dir, *subject, id_lists)
+
+
+@pytest.mark.parametrize("family", sorted(set(WRITERS) - set(TRAINED)))
+def test_trained_tokenizers_of_random_checkpoints(bin_dir, tmp_path, family):
+    subject = Subject(tmp_path, write_tokenizer(family, tmp_path))
+    assert_same_settings(bin_dir, *subject)
+    subject.check(bin_dir, random_texts(subject.fragments, 200, 20))
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        ("FacebookAI/roberta-base", {}),
+        ("FacebookAI/roberta-base", {"add_prefix_space": True}),
+        ("openai-community/gpt2", {"add_bos_token": True, "add_eos_token": True}),
+        ("openai-community/gpt2", {"tokenizer_class": "Qwen2Tokenizer", "add_prefix_space": True}),
+        ("FacebookAI/xlm-roberta-base", {}),
+        ("google-t5/t5-small", {}),
+        ("google-t5/t5-small", {"extra_ids": 3}),
+        ("sentence-transformers/all-mpnet-base-v2", {}),
+    ],
+    ids=str,
+)
+def test_folders_without_tokenizer_json(bin_dir, tmp_path, model, settings):
+    shutil.copytree(
+        model_folder(model), tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("tokenizer*")
+    )
+    write_folder(tmp_path, {"tokenizer_config.json": settings})
+    subject = Subject(tmp_path, AutoTokenizer.from_pretrained(tmp_path))
+    assert_same_settings(bin_dir, *subject)
+    texts = random_texts(subject.fragments, 200, 20) + random_texts(FRAGMENTS, 4, 2000)
+    subject.check(bin_dir, list(zip(texts, texts[1:])))
