@@ -57,7 +57,8 @@ enum class Source : uint8_t { kLinearsOwn, kAfterLinear, kEmbed };
 
 // One reader that cannot finish a norm would keep it from being folded, so each kind has a norm to itself.
 void folded(Draft& d, const NormStyle& style, Source source, int hidden, Reach reach) {
-  add_short_sequences(d);
+  // A pooled tolerance comes from one outlier a sequence, so a few sequences would leave it to chance.
+  d.sequences({1, 2, 3, 4, 5, 7, 9, 11, 17, 24, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2, 3, 3, 3, 3});
   Pass& p = d.pass;
   const Value narrow = d.input(64);
   const Value stream = d.input(hidden, kStream);
@@ -83,8 +84,9 @@ void folded(Draft& d, const NormStyle& style, Source source, int hidden, Reach r
     for (const Value part : project(d, normed(), projection)) p.output(part);
   }
   p.output(p.linear({.in = narrow, .weights = {d.weights(hidden, 64)}, .residual = normed()}));
-  const Value pooled = normed();
+  const Value summed = normed();
   for (const Pooling pooling : kPoolings) {
+    const Value pooled = pooling == Pooling::kMax ? normed() : summed;
     const bool odd = p.outputs().size() % 2 == 1;
     p.output(p.pool({.in = pooled, .pooling = pooling, .normalize = odd}));
     p.output(p.pool({.in = pooled, .pooling = pooling, .normalize = !odd, .skips_prompt = true}));

@@ -82,7 +82,7 @@ void pool_of_a_vocabulary(Draft& d) {
   d.sequences({1, 2, 9, 35});
   const Value scores = d.pass.linear({.in = d.input(32), .weights = {d.weights(30522, 32)}});
   d.pass.output(d.pass.pool({scores, Pooling::kMax}));
-  d.pass.output(d.pass.pool({.in = scores, .normalize = true, .skips_prompt = true}));
+  d.pass.output(d.pass.pool({.in = scores, .skips_prompt = true}));
   d.batch_of_all();
   d.batches_of_sequences({1, 50});
 }

@@ -19,19 +19,14 @@ void add_rms_norm(const AddRmsNorm& op) {
   if (op.x == nullptr || op.residual == nullptr || op.weight == nullptr)
     fail(Code::kInvalidArgument, "add_rms_norm: x, residual and weight must not be null");
 
-  const gpu::Matrix x = {op.x, op.columns, stride};
-  const gpu::Matrix residual = {op.residual, op.columns, stride};
   // Chaining is safe after any kernel, as this one reads nothing before that one has ended.
-  gpu::norm({.stream = static_cast<cudaStream_t>(op.stream), .type = op.type, .chained = true},
-            {.in = x,
-             .residual = residual,
-             .sum = residual,
-             .out = x,
-             .norm = {.epsilon = op.epsilon,
-                      .subtracts_mean = false,
-                      .narrow_gain = op.weight,
-                      .gain_offset = op.gemma ? 1.0F : 0.0F},
-             .rows = {.most = op.rows}});
+  gpu::add_rms_norm({.stream = static_cast<cudaStream_t>(op.stream), .type = op.type, .chained = true},
+                    {.x = {op.x, op.columns, stride},
+                     .residual = {op.residual, op.columns, stride},
+                     .gain = {const_cast<void*>(op.weight), op.columns},
+                     .gain_offset = op.gemma ? 1.0F : 0.0F,
+                     .epsilon = op.epsilon,
+                     .rows = op.rows});
 }
 
 }  // namespace fuseline

@@ -77,8 +77,20 @@ class Planner {
       if (form.has_moments) reserve(value, width, width, kMomentRows);
     }
     const ArenaPlan arena = plan_arena(uses, guarded);
-    for (size_t i = 0; i < uses.size(); ++i) plan_.buffers[i].offset = arena.offsets[i];
-    plan_.arena_bytes = arena.bytes;
+    const size_t margin = front_margin();
+    for (size_t i = 0; i < uses.size(); ++i) plan_.buffers[i].offset = margin + arena.offsets[i];
+    plan_.arena_bytes = margin + arena.bytes;
+  }
+
+  size_t front_margin() const {
+    size_t margin = 0;
+    for (const Step& step : pass_.steps()) {
+      if (!std::holds_alternative<Attention>(step.op)) continue;
+      for (const Value& value : step.reads())
+        margin =
+            std::max(margin, sm90::kRowsBeforeOperands * plan_.buffers[buffer_of_[value.id]].row_bytes());
+    }
+    return margin;
   }
 
   Place place_at_any_column(const Value& value) const {

@@ -7,7 +7,7 @@ namespace {
 template <typename Row>
 __global__ void __launch_bounds__(kLargestTeam) norm_kernel(const __grid_constant__ NormArgs args) {
   let_next_kernel_start();
-  const bool live = team_row() < (args.rows.live != nullptr ? *args.rows.live : args.rows.most);
+  const bool live = team_row() < *args.rows.live;
   wait_for_previous_kernel();
   if (!live) return;
   const auto in = Row::load(args.in, team_row());
@@ -19,6 +19,23 @@ __global__ void __launch_bounds__(kLargestTeam) norm_kernel(const __grid_constan
   row.store(args.sum, team_row());
   row.normalize(args.norm);
   row.store(args.out, team_row());
+}
+
+template <typename Row>
+__global__ void __launch_bounds__(kLargestTeam, Row::kVectorised ? 2 : 1)
+    add_rms_norm_kernel(const __grid_constant__ AddRmsNormArgs args) {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  if (team_row() >= args.rows) return;
+  const auto x = Row::load(args.x, team_row());
+  const auto residual = Row::load(args.residual, team_row());
+  const auto gain = Row::load(args.gain, 0);
+  Row row(args.x.columns);
+  row.add(x);
+  row.add(residual);
+  row.store(args.residual, team_row());
+  row.normalize(gain, args.gain_offset, args.epsilon);
+  row.store(args.x, team_row());
 }
 
 template <typename Row>
@@ -42,10 +59,16 @@ __global__ void __launch_bounds__(kLargestTeam) embed_kernel(const __grid_consta
 }  // namespace
 
 void norm(const Launch& launch, const NormArgs& args) {
-  const Matrix gain = {const_cast<void*>(args.norm.narrow_gain)};
-  with_row_type(launch, args.rows.most, {args.in, args.residual, args.sum, args.out, gain},
+  with_row_type(launch, args.rows.most, {args.in, args.residual, args.sum, args.out},
                 [&]<typename Row>(const Grid& grid, std::type_identity<Row>) {
                   enqueue(launch, grid, norm_kernel<Row>, args);
+                });
+}
+
+void add_rms_norm(const Launch& launch, const AddRmsNormArgs& args) {
+  with_row_type(launch, args.rows, {args.x, args.residual, args.gain},
+                [&]<typename Row>(const Grid& grid, std::type_identity<Row>) {
+                  enqueue(launch, grid, add_rms_norm_kernel<Row>, args);
                 });
 }
 

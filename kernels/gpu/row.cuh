@@ -26,6 +26,8 @@ __device__ __forceinline__ float team_sum(float value) {
 template <typename T, int kSlots, bool kWhole>
 class Row {
  public:
+  static constexpr bool kVectorised = kWhole;
+
   // As stored. Loading is apart from use, so that several rows can be on their way at once.
   struct Packed {
     uint4 slots[kSlots] = {};
@@ -36,9 +38,8 @@ class Row {
   // Zeros for an absent matrix.
   __device__ static Packed load(const Matrix& matrix, int row) {
     Packed packed;
-    const T* from = static_cast<const T*>(matrix.data) + int64_t{row} * matrix.stride;
 #pragma unroll
-    for (int s = 0; s < kSlots; ++s) packed.slots[s] = load_slot(from, s, matrix.columns);
+    for (int s = 0; s < kSlots; ++s) packed.slots[s] = load_slot(matrix, row, s);
     return packed;
   }
 
@@ -54,56 +55,59 @@ class Row {
 
   // Does nothing for an absent norm.
   __device__ void normalize(const NormConstants& norm) {
-    if (norm.gain == nullptr && norm.narrow_gain == nullptr) return;
-    const float share = __fdividef(1, columns_);
+    if (norm.gain == nullptr) return;
     if (norm.subtracts_mean) {
       float sum = 0;
       for_each([&](float& value, bool) { sum += value; });
-      const float mean = team_sum(sum) * share;
+      const float mean = __fdividef(team_sum(sum), columns_);
       for_each([&](float& value, bool live) { value -= live ? mean : 0.0F; });
     }
-    float squares = 0;
-    for_each([&](float& value, bool) { squares = fmaf(value, value, squares); });
-    const float scale = rsqrtf(fmaf(team_sum(squares), share, norm.epsilon));
+    const float scale = inverse_rms(norm.epsilon);
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
-      float constants[kVector];
-      if (norm.gain != nullptr) {
-        load_floats(norm.gain, s, constants);
-      } else {
-        unpack<T>(load_slot(static_cast<const T*>(norm.narrow_gain), s, columns_), constants);
+      float gain[kVector], bias[kVector];
+      load_floats(norm.gain, s, gain);
+      load_floats(norm.bias, s, bias);
 #pragma unroll
-        for (float& gain : constants) gain += norm.gain_offset;
-      }
+      for (int i = 0; i < kVector; ++i) v_[s][i] = fmaf(v_[s][i] * scale, gain[i], bias[i]);
+    }
+  }
+
+  // An RMS norm whose gain is `offset` more than a stored row.
+  __device__ void normalize(const Packed& gain, float offset, float epsilon) {
+    const float scale = inverse_rms(epsilon);
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) v_[s][i] *= scale * constants[i];
-      if (norm.bias == nullptr) continue;
-      load_floats(norm.bias, s, constants);
+    for (int s = 0; s < kSlots; ++s) {
+      float values[kVector];
+      unpack<T>(gain.slots[s], values);
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) v_[s][i] += constants[i];
+      for (int i = 0; i < kVector; ++i) v_[s][i] *= scale * (values[i] + offset);
     }
   }
 
   // Does nothing for an absent matrix.
   __device__ void store(const Matrix& matrix, int row) const {
-    T* to = static_cast<T*>(matrix.data) + int64_t{row} * matrix.stride;
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
-      if constexpr (kWhole) {
-        if (column(s, 0) < matrix.columns) *reinterpret_cast<uint4*>(to + column(s, 0)) = pack<T>(v_[s]);
-      } else {
+      T* to = slot_at(matrix, row, s);
+      if (kWhole && holds(matrix.columns, s)) *reinterpret_cast<uint4*>(to) = pack<T>(v_[s]);
 #pragma unroll
-        for (int i = 0; i < kVector; ++i) {
-          if (column(s, i) < matrix.columns) to[column(s, i)] = T(v_[s][i]);
-        }
+      for (int i = 0; i < kVector && !kWhole; ++i) {
+        if (holds(matrix.columns, s, i)) to[i * kLanes] = T(v_[s][i]);
       }
     }
   }
 
  private:
-  __device__ static int column(int slot, int i) {
-    return kWhole ? (slot * blockDim.x + threadIdx.x) * kVector + i
-                  : (slot * kVector + i) * blockDim.x + threadIdx.x;
+  __device__ static int first_column(int slot) {
+    const int lane = kWhole ? 0 : threadIdx.x % kLanes;
+    return (slot * blockDim.x + threadIdx.x - lane) * kVector + lane;
+  }
+  __device__ static bool holds(int columns, int slot, int i = 0) {
+    return (kWhole ? 0 : i * kLanes) < columns - first_column(slot);
+  }
+  __device__ static T* slot_at(const Matrix& matrix, int row, int slot) {
+    return keep_address(static_cast<T*>(matrix.data) + int64_t{row} * matrix.stride + first_column(slot));
   }
 
   template <typename Body>
@@ -111,30 +115,36 @@ class Row {
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) body(v_[s][i], column(s, kWhole ? 0 : i) < columns_);
+      for (int i = 0; i < kVector; ++i) body(v_[s][i], holds(columns_, s, i));
     }
   }
 
-  __device__ static uint4 load_slot(const T* from, int slot, int columns) {
-    if constexpr (kWhole) {
-      return column(slot, 0) < columns ? load_fresh(reinterpret_cast<const uint4*>(from + column(slot, 0)))
-                                       : uint4{};
-    } else {
-      const auto bits = [&](int i) -> uint32_t {
-        return column(slot, i) < columns
-                   ? load_fresh(reinterpret_cast<const uint16_t*>(from + column(slot, i)))
-                   : 0;
-      };
-      return {bits(0) | bits(1) << 16, bits(2) | bits(3) << 16, bits(4) | bits(5) << 16,
-              bits(6) | bits(7) << 16};
-    }
+  __device__ static uint4 load_slot(const Matrix& matrix, int row, int slot) {
+    const T* from = slot_at(matrix, row, slot);
+    if (kWhole)
+      return holds(matrix.columns, slot) ? load_fresh(reinterpret_cast<const uint4*>(from)) : uint4{};
+    const auto bits = [&](int i) -> uint32_t {
+      return holds(matrix.columns, slot, i) ? load_fresh(reinterpret_cast<const uint16_t*>(from + i * kLanes))
+                                            : 0;
+    };
+    return {bits(0) | bits(1) << 16, bits(2) | bits(3) << 16, bits(4) | bits(5) << 16,
+            bits(6) | bits(7) << 16};
   }
 
-  __device__ void load_floats(const float* from, int slot, float (&values)[kVector]) const {
+  // Zeros for null.
+  __device__ void load_floats(const float* row, int slot, float (&values)[kVector]) const {
+    const int columns = row != nullptr ? columns_ : 0;
+    const float* from = row + first_column(slot);
 #pragma unroll
     for (int i = 0; i < kVector; ++i)
-      values[i] = !kWhole && column(slot, i) < columns_ ? __ldg(from + column(slot, i)) : 0.0F;
-    if (kWhole && column(slot, 0) < columns_) load_constants(from + column(slot, 0), values);
+      values[i] = !kWhole && holds(columns, slot, i) ? __ldg(from + i * kLanes) : 0.0F;
+    if (kWhole && holds(columns, slot)) load_constants(from, values);
+  }
+
+  __device__ float inverse_rms(float epsilon) {
+    float squares = 0;
+    for_each([&](float& value, bool) { squares = fmaf(value, value, squares); });
+    return rsqrtf(__fdividef(team_sum(squares), columns_) + epsilon);
   }
 
   int columns_;

@@ -16,22 +16,27 @@ struct NormConstants {
   const float* bias = nullptr;  // Optional.
   float epsilon = 0;
   bool subtracts_mean = true;
-
-  // In place of `gain`: one in the rows' own type, and a number to add to it.
-  const void* narrow_gain = nullptr;
-  float gain_offset = 0;
 };
 
 struct NormArgs {
   Matrix in;
   Matrix residual;      // Optional.
-  Matrix sum;           // Optional; may be `residual`.
+  Matrix sum;           // Optional.
   Matrix out;           // May be `in`.
   NormConstants inner;  // Optional.
   NormConstants norm;
-  LiveCount rows;  // With no live count, all run.
+  LiveCount rows;
 };
 void norm(const Launch& launch, const NormArgs& args);
+
+// See `AddRmsNorm`.
+struct AddRmsNormArgs {
+  Matrix x, residual, gain;
+  float gain_offset = 0;
+  float epsilon = 0;
+  int rows = 0;
+};
+void add_rms_norm(const Launch& launch, const AddRmsNormArgs& args);
 
 struct TokenEntry {
   int32_t id, position, type;  // Rows of the tables.

@@ -53,6 +53,14 @@ __device__ __forceinline__ uint4* vector_at(const Matrix& matrix, int row, int c
                                   column);
 }
 
+// Keeps an address in registers. The compiler would work it out again under each condition that uses it.
+template <typename T>
+__device__ __forceinline__ T* keep_address(T* global) {
+  asm("" : "+l"(global));
+  __builtin_assume(__isGlobal(global));
+  return global;
+}
+
 // Reads what an earlier kernel wrote. It skips the L1 cache, which overlapping kernels share.
 template <typename V>
 __device__ __forceinline__ V load_fresh(const V* from) {

@@ -18,7 +18,9 @@ class Fenced {
       : bench_(bench), columns_(op.columns), stride_(op.stride), offset_(offset) {
     std::vector<float> values(offset + rows * stride_ + 16, kFence);
     std::normal_distribution<float> normal(0, deviation);
-    for (int i = 0; i < rows * columns_; ++i) values[index(i / columns_, i % columns_)] = normal(random);
+    std::vector<float> table(columns_ + 1000);
+    for (float& value : table) value = normal(random);
+    for (int r = 0; r < rows; ++r) std::copy_n(&table[random() % 1000], columns_, &values[index(r, 0)]);
     memory_ = bench.upload(values);
     before_ = bench.download(memory_, values.size());
   }

@@ -257,6 +257,7 @@ void attention(const Launch& launch, const AttentionArgs& args) {
       size == 32    ? (distances ? run<AttentionShape<32, true>> : run<AttentionShape<32, false>>)
       : size <= 64  ? (distances ? run<AttentionShape<64, true>> : run<AttentionShape<64, false>>)
       : size <= 128 ? run<AttentionShape<128, true>>
+      : size <= 192 ? run<AttentionShape<192, true>>
                     : run<AttentionShape<256, true>>;
   chosen(launch, args, size);
 }

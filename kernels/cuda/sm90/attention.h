@@ -14,6 +14,9 @@ constexpr bool takes_head_size(int size) { return size % kVector == 0 && size <=
 // each of one head, or the same 64 queries of two heads of 32.
 constexpr int queries_a_tile(int head_size) { return head_size == 32 ? 64 : 128; }
 
+// This many rows before Q, K and V must be mapped memory, though their values are never used.
+constexpr int kRowsBeforeOperands = 128;
+
 // A query sees this many keys before its own place, and this many after.
 struct KeyWindow {
   static constexpr int kAll = 1 << 28;

@@ -85,7 +85,7 @@ __device__ __forceinline__ void feed_notes(const GemmArgs& args, const TileWalk<
       if constexpr (Shape::kFinish == Finish::kRotary)
         copy_async(notes.turns + column, args.rotary.turns + tile.column + column);
     }
-    const int live_rows = min(walk.live_rows - tile.row, Shape::kRows);
+    const int live_rows = min(walk.live_rows - tile.row, walk.height(index));
     if (thread == 0) notes.origin = tile, notes.live_rows = live_rows;
     if (index == 0) wait_for_previous_kernel();
 #pragma unroll 1

@@ -8,51 +8,67 @@
 
 namespace fuseline::gpu::sm90 {
 
-template <typename T, typename Shape>
-__device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSetup& setup, int tiles,
-                                              GemmShared<Shape>& shared, int consumer) {
-  const Operand stages = Operand::at(shared_address(&shared) + setup.stages_at);
-  const auto release = [](Barrier empty) {
-    if (!elect()) return;
+template <typename Shape>
+__device__ __forceinline__ void release_stage(Barrier empty) {
+  if (!elect()) return;
 #pragma unroll
-    for (int block = 0; block < Shape::kCluster; ++block)
-      Shape::kCluster == 1 ? empty.arrive() : empty.arrive_at(block);
-  };
+  for (int block = 0; block < Shape::kCluster; ++block)
+    Shape::kCluster == 1 ? empty.arrive() : empty.arrive_at(block);
+}
 
+// Sums a tile's upper kSquaresDown squares. `hand_over` is called once the last products are under way.
+template <typename T, typename Shape, int kSquaresDown, typename HandOver>
+__device__ __forceinline__ void multiply_tile(const GemmSetup& setup, Operand stages, Ring ring,
+                                              TileSums<Shape>& sums, HandOver hand_over) {
+  Barrier previous = {};
+  int k = 0;
+  // If there were a way around the loop, ptxas would serialise the products.
+#pragma unroll 1
+  do {
+    const Operand in = stages.plus(ring.stage * setup.stage_bytes);
+    const Operand weights = in.plus(setup.in_bytes);
+    ring.wait_until_full();
+    begin_products();
+#pragma unroll
+    for (int bytes = 0; bytes < kTileRowBytes; bytes += 32) {
+#pragma unroll
+      for (int b = 0; b < kSquaresDown; ++b) {
+        multiply<T>(sums[b], in.plus(b * kSquareBytes + bytes), weights.plus(bytes));
+      }
+    }
+    commit_products();
+    wait_for_products<1>();
+    if (k > 0) release_stage<Shape>(previous);
+    previous = ring.empty();
+    ring.advance();
+  } while (++k < setup.depth);
+  hand_over();
+  wait_for_products<0>();
+  pin(sums);
+  release_stage<Shape>(previous);
+}
+
+template <typename T, typename Shape>
+__device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSetup& setup,
+                                              const TileWalk<Shape>& walk, GemmShared<Shape>& shared,
+                                              int consumer) {
+  const Operand stages = Operand::at(shared_address(&shared) + setup.stages_at);
   // Its writes follow loads that the feeders start only after the previous kernel has ended.
 #pragma unroll 1
-  for (int index = consumer; index < tiles; index += Shape::kConsumers) {
+  for (int index = consumer; index < walk.count; index += Shape::kConsumers) {
     // Sums that the first product merely ignored would count as live all through the epilogue, and spill.
     TileSums<Shape> sums = {};
     pin(sums);
-    Ring ring = shared.stage_ring(setup).after(index * setup.depth);
-    Barrier previous = {};
-    int k = 0;
+    const Ring ring = shared.stage_ring(setup).after(index * setup.depth);
+    const auto hand_over = [&] {
+      if (Shape::kConsumers == 2 && index + 1 < walk.count) give_turn(2 - consumer);
+    };
     if (Shape::kConsumers == 2 && index > 0) await_turn(1 + consumer);
-    // If there were a way around the loop, ptxas would serialise the products.
-#pragma unroll 1
-    do {
-      const Operand in = stages.plus(ring.stage * setup.stage_bytes);
-      const Operand weights = in.plus(setup.in_bytes);
-      ring.wait_until_full();
-      begin_products();
-#pragma unroll
-      for (int bytes = 0; bytes < kTileRowBytes; bytes += 32) {
-#pragma unroll
-        for (int b = 0; b < Shape::kSquaresDown; ++b) {
-          multiply<T>(sums[b], in.plus(b * kSquareBytes + bytes), weights.plus(bytes));
-        }
-      }
-      commit_products();
-      wait_for_products<1>();
-      if (k > 0) release(previous);
-      previous = ring.empty();
-      ring.advance();
-    } while (++k < setup.depth);
-    if (Shape::kConsumers == 2 && index + 1 < tiles) give_turn(2 - consumer);
-    wait_for_products<0>();
-    pin(sums);
-    release(previous);
+    if (walk.is_halved(index)) {
+      multiply_tile<T, Shape, 1>(setup, stages, ring, sums, hand_over);
+    } else {
+      multiply_tile<T, Shape, Shape::kSquaresDown>(setup, stages, ring, sums, hand_over);
+    }
     finish_tile<T>(args, sums, shared, consumer, index / Shape::kConsumers);
   }
 }
@@ -93,7 +109,7 @@ __global__ void __launch_bounds__(Shape::kThreads, 3 - Shape::kConsumers)
     __syncwarp();
   } else {
     if constexpr (Shape::kConsumers == 2) grow_registers<232>();
-    compute_tiles<T>(args, setup, walk.count, shared, warp / 4);
+    compute_tiles<T>(args, setup, walk, shared, warp / 4);
   }
   // A block's barriers must outlive the other block's last arrival at them.
   if constexpr (Shape::kCluster > 1) sync_cluster();

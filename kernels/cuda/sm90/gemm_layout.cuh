@@ -46,27 +46,39 @@ struct TileOrigin {
   int row, column;
 };
 
-// This block's tiles. Neighbouring blocks go along a row of tiles, so the input is read from memory once.
+// This block's tiles. Neighbouring blocks go along a row of tiles, so the input is read from memory once. A
+// last wave that would leave half the clusters idle is cut into tiles of half the height.
 template <typename Shape>
 struct TileWalk {
   int live_rows, across, down, count;
+  int halved = -1;  // The index of a tile of half the height.
   bool backwards;
 
   __device__ TileWalk(const GemmArgs& args, int rows, bool from_last_row)
       : live_rows(rows),
         across(ceil_div<unsigned>(args.products, Shape::kColumns)),
         down(ceil_div<unsigned>(rows, Shape::kRows * Shape::kCluster)),
-        count(ceil_div<unsigned>(across * down - cluster(), clusters())),
-        backwards(from_last_row) {}
+        count(static_cast<unsigned>(across * down) / clusters()),
+        backwards(from_last_row) {
+    const int rest = across * down - count * clusters();
+    const bool halves = Shape::kSquaresDown == 2 && 2 * rest <= clusters();
+    if (cluster() >= (halves ? 2 * rest : rest)) return;
+    if (halves) halved = count;
+    ++count;
+  }
 
   __device__ static int cluster() { return blockIdx.x / Shape::kCluster; }
   __device__ static int clusters() { return gridDim.x / Shape::kCluster; }
   __device__ static int rank() { return blockIdx.x % Shape::kCluster; }
 
+  __device__ bool is_halved(int index) const { return Shape::kSquaresDown == 2 && index == halved; }
+  __device__ int height(int index) const { return is_halved(index) ? kSquare : Shape::kRows; }
+
   __device__ TileOrigin tile(int index) const {
-    const unsigned place = cluster() + index * clusters();
+    const unsigned place = (is_halved(index) ? cluster() / 2 : cluster()) + index * clusters();
     const int step = place / across;
-    return {((backwards ? down - 1 - step : step) * Shape::kCluster + rank()) * Shape::kRows,
+    const int row = ((backwards ? down - 1 - step : step) * Shape::kCluster + rank()) * Shape::kRows;
+    return {row + (is_halved(index) ? cluster() % 2 * kSquare : 0),
             static_cast<int>(place - step * across) * Shape::kColumns};
   }
 };

@@ -48,7 +48,7 @@ CUtensorMap tile_map(const Matrix& matrix, int rows, int tile_rows) {
 
 // The row is the sum of two coordinates, and the first is bounded by the tile's height: starting it at
 // `tile_rows - count` puts all rows after `count` out of bounds. The origin moves back to make up for that
-// start; nothing before the matrix is read.
+// start; nothing before the matrix reaches a tile, but the copy engine may touch the origin.
 CUtensorMap ragged_tile_map(const Matrix& matrix, int rows, int tile_rows, int group_columns) {
   uint16_t* origin = static_cast<uint16_t*>(matrix.data) - int64_t{tile_rows} * matrix.stride;
   return encode<4>(
