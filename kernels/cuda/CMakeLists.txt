@@ -6,7 +6,7 @@ endif()
 find_package(CUDAToolkit 12.8 REQUIRED)
 
 target_sources(fuseline_kernels PRIVATE
-  backend.cc direct.cc discover.cc forms.cc guards.cc image_staging.cc plan.cc runtime.cc staging.cc weights.cc
+  backend.cc direct.cc discover.cc forms.cc guards.cc image_staging.cc placement.cc plan.cc runtime.cc staging.cc weights.cc
   workbench.cc
   ../gpu/norm.cu ../gpu/pool.cu ../gpu/resize.cu
   sm90/attention.cu sm90/gemm.cu sm90/tensor_map.cc)

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/batch_shape.h"
+#include "kernels/cuda/placement.h"
 #include "kernels/cuda/staging.h"
 #include "kernels/cuda/weights.h"
 
@@ -19,19 +20,6 @@ struct Frame {
   float* results = nullptr;
 
   LiveCount rows(Rows kind) const { return layout.rows(batch, kind); }
-};
-
-// Rows of 16-bit elements in the arena.
-struct Place {
-  size_t offset = 0;
-  int columns = 0;  // 0 for an absent value.
-  int stride = 0;
-  Rows rows = Rows::kTokens;
-  int row_group = 1;  // This many rows are interleaved.
-
-  Matrix in(std::byte* arena) const { return {columns == 0 ? nullptr : arena + offset, columns, stride}; }
-  size_t row_bytes() const { return stride * sizeof(uint16_t); }
-  size_t bytes(int row_count) const { return round_up(row_count, row_group) * row_bytes(); }
 };
 
 struct Kernel {
