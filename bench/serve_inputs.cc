@@ -3,11 +3,11 @@
 #include <utf8_validity.h>
 
 #include <algorithm>
-#include <cctype>
 #include <fstream>
 #include <set>
 #include <sstream>
 
+#include "base/ascii.h"
 #include "base/status.h"
 
 namespace fuseline {
@@ -19,8 +19,7 @@ constexpr size_t kMostTexts = 4096;
 constexpr size_t kMostImageBytes = size_t{1} << 30;
 
 bool is_image(const fs::directory_entry& entry) {
-  std::string extension = entry.path().extension().string();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string extension = ascii_lower(entry.path().extension().string());
   // macOS leaves a "._name.jpg" of metadata beside each file that it copies.
   return entry.is_regular_file() && !entry.path().filename().string().starts_with('.') &&
          (extension == ".jpg" || extension == ".jpeg" || extension == ".png" || extension == ".webp");

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <climits>
 
+#include "base/ascii.h"
 #include "cli/values.h"
 
 namespace fuseline {
@@ -31,7 +32,7 @@ std::vector<int> parse_ints(std::string_view value, int least, int most) {
 std::string parse_pooling(std::string_view value) {
   constexpr std::array<std::string_view, 8> kModes = {
       "", "cls", "mean", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens", "splade"};
-  std::string name = lower(trimmed(value));
+  std::string name = ascii_lower(trimmed(value));
   if (std::ranges::find(kModes, name) != kModes.end()) return name;
   std::ranges::replace(name, '_', '-');
   return std::string(kModes.at(parse_choice(
@@ -108,7 +109,7 @@ std::vector<Setting> make_settings() {
       {{"log-level", "LEVEL", "debug, info (the default), warning or error"},
        "serve download",
        [](Settings& s, Text v) {
-         const Text name = lower(trimmed(v)) == "warn" ? "warning" : v;
+         const Text name = ascii_lower(trimmed(v)) == "warn" ? "warning" : v;
          s.log_level = static_cast<LogLevel>(parse_choice(name, {"debug", "info", "warning", "error"}));
        }},
       {{"log-format", "FORMAT", "text (the default) or json"},

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <limits>
 #include <string>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/status.h"
 
 namespace fuseline {
@@ -24,17 +24,11 @@ Quantity split_quantity(std::string_view value) {
   value = trimmed(value);
   Quantity quantity;
   const char* end = std::from_chars(value.begin(), value.end(), quantity.number).ptr;
-  quantity.unit = lower(trimmed({end, value.end()}));
+  quantity.unit = ascii_lower(trimmed({end, value.end()}));
   return quantity;
 }
 
 }  // namespace
-
-std::string lower(std::string_view value) {
-  std::string out(value);
-  for (char& c : out) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return out;
-}
 
 std::string_view trimmed(std::string_view value) {
   constexpr std::string_view kSpace = " \t\r\n";
@@ -72,7 +66,7 @@ Duration parse_seconds(std::string_view value) {
 }
 
 size_t parse_choice(std::string_view value, std::initializer_list<std::string_view> choices) {
-  const auto* found = std::ranges::find(choices, lower(trimmed(value)));
+  const auto* found = std::ranges::find(choices, ascii_lower(trimmed(value)));
   if (found != choices.end()) return found - choices.begin();
   std::string list;
   for (const std::string_view choice : choices) list += text("{}{}", list.empty() ? "" : ", ", choice);

@@ -12,7 +12,6 @@
 namespace fuseline {
 
 std::string_view trimmed(std::string_view value);
-std::string lower(std::string_view value);
 
 int64_t parse_integer(std::string_view value, int64_t least, int64_t most);
 // At least 1, with an optional unit: "512MiB", "512Mi", "2 GB". k, M and G are powers of 1000.

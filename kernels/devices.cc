@@ -5,6 +5,7 @@
 #include <charconv>
 #include <filesystem>
 
+#include "base/ascii.h"
 #include "base/status.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/backend.h"
@@ -54,10 +55,8 @@ std::vector<Device> parse_gpus(std::string_view list, std::string_view request) 
 }  // namespace
 
 DeviceChoice choose_devices(std::string_view request) {
-  std::string name;
-  for (const unsigned char c : request) {
-    if (std::isspace(c) == 0) name += static_cast<char>(std::tolower(c));
-  }
+  std::string name = ascii_lower(request);
+  std::erase_if(name, [](unsigned char c) { return std::isspace(c) != 0; });
   if (name.starts_with("gpu")) name.replace(0, 3, "cuda");
   const std::string asked = text("--device {} asks for it", name);
   if (name == "cpu") return {{{DeviceKind::kCpu}}, asked};

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cmath>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/status.h"
 #include "models/checkpoint.h"
 #include "models/embedder.h"
@@ -65,7 +65,7 @@ Head saved_head(const Family& family, const Config& config) {
 }
 
 void override_pooling(std::string names, SentenceModules& modules) {
-  for (char& c : names) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  names = ascii_lower(names);
   const Head head = names == "splade" ? Head::kMaskedWord : Head::kNone;
   if (head != modules.head || modules.scores) {
     modules.vector_modules.clear();

@@ -2,17 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <string>
 
+#include "base/ascii.h"
 #include "base/status.h"
 
 namespace fuseline {
 namespace {
 
 std::string usual_spelling(std::string_view typed) {
-  std::string name;
-  for (const unsigned char c : typed) name += static_cast<char>(std::tolower(c));
+  std::string name = ascii_lower(typed);
   if (name == "float32") return "fp32";
   if (name == "float16" || name == "half") return "fp16";
   if (name == "bfloat16") return "bf16";

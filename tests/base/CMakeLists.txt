@@ -1,5 +1,6 @@
 fuseline_test(base
   SOURCES
+    ascii_test.cc
     dtype_test.cc
     threads_test.cc
   LIBRARIES fuseline_base
