@@ -93,6 +93,22 @@ def test_a_closed_loop_sends_and_counts_what_was_asked(measure, tmp_path, tokens
     assert (row["model"], row["method"]) == ("tiny-bert", "fuseline.v1.Inference/Embed")
 
 
+def test_each_task_gets_its_own_method(program, tiny_heads, start, rows_of, tmp_path):
+    (tmp_path / "a.png").write_bytes(encoded(picture(40, 30), "PNG"))
+    with Server(program, *tiny_heads, "--threads", 1) as server:
+        for model, method, flags, tokens in [
+            ("reranker", "Rerank", ["--tokens", 40], 40),
+            ("tagger", "Tag", ["--tokens", 40], 40),
+            ("clip", "Embed", ["--images", tmp_path], 17),
+        ]:
+            flags += ["--model", model, "--inputs", 3, "--duration", 0.3]
+            (row,) = rows_of(start(*flags, address=server.address))
+            calls, inputs, served_tokens = totals(server, method.lower())
+            assert (row["method"], row["failed"]) == (f"fuseline.v1.Inference/{method}", 0)
+            assert calls > 0 and (inputs, served_tokens) == (3 * calls, 3 * calls * tokens)
+            assert row["tokens_per_second"] == pytest.approx(tokens * row["inputs_per_second"])
+
+
 def test_each_load_is_a_row(start, rows_of):
     rows = rows_of(start("--health", "--concurrency", "1, 70", "--duration", "0.3"))
     assert [(row["concurrency"], row["connections"], row["failed"]) for row in rows] == [

@@ -34,6 +34,21 @@ def tiny_vit(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_heads(tmp_path_factory):
+    """The folders of a reranker, a classifier, a tagger, and an embedder of texts and images."""
+    import task_checkpoints
+    import transformers
+
+    root = tmp_path_factory.mktemp("models")
+    scorer = transformers.AutoModelForSequenceClassification
+    task_checkpoints.write_encoder(root / "reranker", scorer, labels=["fit"])
+    task_checkpoints.write_encoder(root / "classifier", scorer, labels=["calm", "glad"])
+    task_checkpoints.write_encoder(root / "tagger", transformers.AutoModelForTokenClassification)
+    task_checkpoints.write_clip(root / "clip")
+    return [root / name for name in ("reranker", "classifier", "tagger", "clip")]
+
+
+@pytest.fixture(scope="session")
 def server(program, tiny_vit):
     """One embedder and one classifier, so that calls need name neither."""
     with Server(program, MINILM, tiny_vit[0]) as running:

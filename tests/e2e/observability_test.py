@@ -54,6 +54,19 @@ def test_the_printed_call_works_as_printed(server):
     assert len(run_printed_call(server)["embeddings"][0]["values"]) == 384
 
 
+@pytest.mark.usefixtures("grpcurl")
+def test_a_call_is_printed_for_each_task(program, tiny_heads):
+    with Server(program, *tiny_heads) as server:
+        wait_until(lambda: server.log.count(SERVICE) == 4, "every call is printed")
+        replies = [json.loads(output_of("sh", "-c", line)) for line in server.lines if SERVICE in line]
+    assert [(reply["model"], list(reply)[1]) for reply in replies] == [
+        ("clip", "embeddings"),
+        ("reranker", "ranks"),
+        ("classifier", "classifications"),
+        ("tagger", "taggings"),
+    ]
+
+
 def test_the_printed_call_suits_an_image_model_and_odd_names(program, tiny_vit, grpcurl, tmp_path):
     (tmp_path / "my grpcurl").symlink_to(grpcurl)
     folder = shutil.copytree(tiny_vit[0], tmp_path / ODD_NAME)

@@ -62,6 +62,8 @@ def as_input(value):
 
 
 def request(method, inputs, **fields):
+    if method == "Rerank":
+        return messages().RerankRequest(texts=inputs, **fields)
     return getattr(messages(), f"{method}Request")(inputs=[as_input(value) for value in inputs], **fields)
 
 

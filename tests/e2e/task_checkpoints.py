@@ -1,0 +1,69 @@
+"""Tiny checkpoints with a head for each task, written by transformers and sentence-transformers."""
+
+import torch
+import transformers
+from family_tokenizers import write_tokenizer
+
+SIZES = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 128}
+POSITIONS = 66
+
+
+def write_model(folder, kind, config):
+    torch.manual_seed(0)
+    model = kind.from_config(config).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(torch.randn_like(parameter), alpha=0.15)
+    model.save_pretrained(folder)
+    return model
+
+
+def write_encoder(folder, kind, family="bert", labels=None, **settings):
+    """Returns the model and its tokenizer. `kind` is an Auto class."""
+    tokenizer = write_tokenizer(family, folder)
+    if labels:
+        settings["id2label"] = dict(enumerate(labels))
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=len(tokenizer),
+        pad_token_id=tokenizer.pad_token_id,
+        max_position_embeddings=POSITIONS,
+        **SIZES | settings,
+    )
+    return write_model(folder, kind, config), tokenizer
+
+
+def write_qwen3_reranker(folder):
+    tokenizer = write_tokenizer("qwen3-reranker", folder)
+    config = transformers.Qwen3Config(
+        vocab_size=len(tokenizer), num_key_value_heads=1, head_dim=32, max_position_embeddings=512, **SIZES
+    )
+    return write_model(folder, transformers.AutoModelForCausalLM, config), tokenizer
+
+
+def write_clip(folder):
+    """Returns the model, its tokenizer and its image processor."""
+    tokenizer = write_tokenizer("clip", folder)
+    ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")}
+    config = transformers.CLIPConfig(
+        text_config={"vocab_size": len(tokenizer), **ids, **SIZES},
+        vision_config={"image_size": 32, "patch_size": 8, **SIZES},
+        projection_dim=24,
+    )
+    images = transformers.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size=32)
+    images.save_pretrained(folder)
+    return write_model(folder, transformers.AutoModel, config), tokenizer, images
+
+
+def write_instructed(folder):
+    """An embedder whose pooling leaves out its prompts. Returns it as a SentenceTransformer."""
+    from sentence_transformers import SentenceTransformer
+
+    write_encoder(folder / "plain", transformers.AutoModel)
+    prompts = {"query": "what is the capital of: ", "document": "a photo of "}
+    model = SentenceTransformer(
+        str(folder / "plain"), device="cpu", prompts=prompts, default_prompt_name="document"
+    )
+    model.set_pooling_include_prompt(False)
+    model.save(str(folder), create_model_card=False)
+    return model
