@@ -25,9 +25,9 @@ class CodePointCounter {
   uint32_t count_ = 0;
 };
 
-// A token's span may leave out the space before it, or begin with it.
+// A token's span may leave out the space before it, or begin with it. The text's start counts as one.
 bool touches_space(std::string_view text, uint32_t byte) {
-  return byte > 0 && text.substr(byte - 1, 2).find_first_of(" \t\r\n") != std::string_view::npos;
+  return byte == 0 || text.substr(byte - 1, 2).find_first_of(" \t\r\n") != std::string_view::npos;
 }
 
 struct Label {

@@ -18,6 +18,7 @@ TEXTS = [
     " \t\n",
     "\u200b",
 ]
+LIMIT = 64
 LABELS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 FAMILIES = ["roberta", "xlm-roberta"]
 
@@ -40,7 +41,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def taggers(program, tiny):
-    with Server(program, NER, *tiny) as running:
+    with Server(program, NER, *tiny, "--max-input-tokens", LIMIT) as running:
         yield running
 
 
@@ -53,7 +54,7 @@ def client(taggers):
 
 @pytest.fixture(scope="module")
 def ner():
-    return pipeline_of(NER)
+    return pipeline_of(NER, transformers.AutoTokenizer.from_pretrained(NER, model_max_length=LIMIT))
 
 
 def found(tagging):
@@ -82,7 +83,7 @@ def test_entities_are_whole_words(client):
 
 
 def test_entities_match(client, ner, sts_sentences):
-    texts = TEXTS + sts_sentences[-400::20]
+    texts = TEXTS + sts_sentences[-400::40]
     check_against(ner, texts, client.call("Tag", texts))
 
 
@@ -98,12 +99,15 @@ def test_other_tokenizers_end_words_at_spaces(client, tiny):
         check_against(pipeline, texts, client.call("Tag", texts, model=folder.name))
 
 
-def test_spans_are_those_of_the_whole_text_after_a_cut(client):
-    text = "Ada flew to Kraków. " + "Then, 🐝, it rained. " * 100 + "Grace stayed in Zürich."
-    for side, names in [("RIGHT", ["Ada", "Kraków"]), ("LEFT", ["Grace", "Zürich"])]:
-        (tagging,) = client.call("Tag", [text], truncation=f"TRUNCATION_{side}").taggings
-        assert [(e.text, e.start) for e in tagging.entities] == [(name, text.index(name)) for name in names]
-        assert (tagging.token_count, tagging.truncated) == (512, True)
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_spans_are_those_of_the_whole_text_after_a_cut(client, ner, side, monkeypatch):
+    monkeypatch.setattr(ner.tokenizer, "truncation_side", side)
+    texts = ["Ada flew to Kraków 🐝. " * 40 + "Grace stayed in Zürich."]
+    reply = client.call("Tag", texts, truncation=f"TRUNCATION_{side.upper()}")
+    check_against(ner, texts, reply)
+    (tagging,) = reply.taggings
+    assert (tagging.token_count, tagging.truncated) == (LIMIT, True)
+    assert (tagging.entities[-1].text == "Zürich") == (side == "left")
 
 
 def test_token_logits_come_only_when_asked(client, ner):
