@@ -24,7 +24,9 @@ std::unique_ptr<TextReader> make_reader(const TextRules& rules) {
   auto reader =
       std::make_unique<TextReader>(Tokenizer::from_folder(rules.tokenizer_folder, rules.lower_case), rules);
   const Tokenizer& tokenizer = reader->tokenizer;
-  if (tokenizer.vocabulary_size() > rules.tables.vocabulary) {
+  // A tokenizer that is shared with larger models may have a few tokens that this one has no row for. Those
+  // fail only the calls that use them.
+  if (tokenizer.vocabulary_size() - rules.tables.vocabulary > rules.tables.vocabulary / 100) {
     fail(Code::kDataLoss, "the tokenizer in {} has {} tokens, but vocab_size in config.json is only {}",
          rules.tokenizer_folder.string(), tokenizer.vocabulary_size(), rules.tables.vocabulary);
   }

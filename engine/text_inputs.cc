@@ -138,7 +138,10 @@ Encoding encode_for_model(const Call& call, size_t index, bool details) {
   const TextReader& reader = model.reader();
   const int types = reader.rules.tables.token_types;
   if (types == 0 || (tokens == nullptr && !reader.tokenizer.uses_type_ids())) encoding.type_ids.clear();
-  if (tokens == nullptr) require_below(encoding.type_ids, types, "type id", call, index);
+  if (tokens == nullptr) {
+    require_below(encoding.ids, reader.rules.tables.vocabulary, "token id", call, index);
+    require_below(encoding.type_ids, types, "type id", call, index);
+  }
   reader.rules.complete(encoding.ids);
   return encoding;
 }
@@ -157,10 +160,9 @@ Encoding encode_for_caller(const Call& call, size_t index, const TokenizeOptions
 int unpooled_prompt_rows(const LoadedModel& model, std::string_view prompt) {
   const TextReader& reader = model.reader();
   if (reader.rules.pools_prompt) return 0;
-  const EncodeOptions options{.max_tokens = static_cast<size_t>(model.info.max_input_tokens),
-                              .details = true};
-  const std::vector<TokenDetail> tokens = reader.tokenizer.encode(prompt, options).details;
-  return static_cast<int>(tokens.size()) - (!tokens.empty() && tokens.back().special ? 1 : 0);
+  const std::vector<int32_t> ids =
+      reader.tokenizer.encode(prompt, {.max_tokens = static_cast<size_t>(model.info.max_input_tokens)}).ids;
+  return static_cast<int>(ids.size()) - (!ids.empty() && reader.tokenizer.is_special(ids.back()) ? 1 : 0);
 }
 
 }  // namespace fuseline

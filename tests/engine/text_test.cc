@@ -73,6 +73,20 @@ TEST_F(Text, AFailedLoadNamesTheModelAndLeavesTheEngineUsable) {
   EXPECT_EQ(vector_of(TextInput{"cat"}).size(), kHidden);
 }
 
+TEST_F(Text, AFewTokensWithoutARowFailOnlyTheirCalls) {
+  Tensors tensors = bert_tensors();
+  tensors["embeddings.word_embeddings.weight"] = {{100, kHidden},
+                                                  std::vector<float>(size_t{100} * kHidden, 1)};
+  write_bert(folder_, {{"vocab_size", "100"}}, tensors);
+  std::string vocabulary = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n";
+  for (int id = 5; id <= 100; ++id) vocabulary += text("w{}\n", id);
+  folder_.write("vocab.txt", vocabulary);
+  rig_.load("m", folder_);
+  EXPECT_EQ(refusal({.inputs = {TextInput{"w99 w100"}}}),
+            "invalid_argument: input 0 has token id 100 at position 2, but those of m run from 0 to 99");
+  EXPECT_EQ(vector_of(TextInput{"w99"}).size(), kHidden);
+}
+
 TEST_F(Text, LongInputsAreCutOrRefused) {
   rig_.load("m", folder_, {.max_input_tokens = 4});
   const std::string huge = "blue door " + repeated("a ", 100'000) + "cat river";
