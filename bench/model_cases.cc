@@ -52,8 +52,7 @@ struct ModelCase {
 
 constexpr std::string_view kUsualCases =
     "bert-base 1x16, bert-base 1x128, bert-base 32x128, bert-base 256x128, bert-base 64x512, "
-    "bert-base ragged, bert-large 64x256, minilm-l6 1x16, minilm-l6 ragged, modernbert-base ragged, "
-    "qwen3-0.6b ragged, vit-base 1, vit-base 128";
+    "bert-base ragged, bert-large 64x256, minilm-l6 1x16, minilm-l6 ragged, vit-base 1, vit-base 128";
 
 // "COUNTxLENGTH" or "ragged", and for images "COUNT". Empty if it is none of those.
 std::vector<int> parse_lengths(const std::string& batch, const ModelKind& kind) {

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "base/ascii.h"
 #include "base/status.h"
 #include "models/checkpoint.h"
 #include "models/embedder.h"
@@ -64,13 +63,13 @@ Head saved_head(const Family& family, const Config& config) {
       "embedder");
 }
 
-void override_pooling(std::string names, SentenceModules& modules) {
-  names = ascii_lower(names);
+void override_pooling(std::string_view names, SentenceModules& modules) {
   const Head head = names == "splade" ? Head::kMaskedWord : Head::kNone;
   if (head != modules.head || modules.scores) {
     modules.vector_modules.clear();
     modules.normalizes = modules.scores = false;
     modules.dimensions.reset();
+    modules.messages = {};
   }
   modules.head = head;
   if (head == Head::kNone) modules.poolings = parse_poolings(names);

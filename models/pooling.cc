@@ -55,10 +55,10 @@ std::vector<Pooling> parse_poolings(std::string_view names) {
   std::vector<Pooling> poolings;
   for (const auto part : std::views::split(names, '+')) {
     const std::string_view name(part.begin(), part.end());
-    const PoolingMode* mode = mode_named(name == "last-token" || name == "last_token" ? "lasttoken" : name);
+    const PoolingMode* mode = mode_named(name);
     if (mode == nullptr) {
-      fail(Code::kInvalidArgument, "--pooling is \"{}\", but must be splade, or any of {} joined by +", names,
-           kPoolingChoices);
+      fail(Code::kInvalidArgument, "the pooling is \"{}\", but must be splade, or any of {} joined by +",
+           names, kPoolingChoices);
     }
     poolings.push_back(mode->pooling);
   }

@@ -13,7 +13,7 @@ namespace fuseline {
 // From a Pooling module's config.json, in either format. Several results stand side by side in this order.
 std::vector<Pooling> read_poolings(const Config& config);
 
-// From `--pooling` in lower case: "mean", "cls+max", or TEI's "last-token". Throws kInvalidArgument.
+// From "mean" or "cls+max", as `pooling_names` gives them. Throws kInvalidArgument.
 std::vector<Pooling> parse_poolings(std::string_view names);
 
 std::string pooling_names(const std::vector<Pooling>& poolings);

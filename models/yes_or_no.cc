@@ -1,6 +1,8 @@
 #include "models/yes_or_no.h"
 
+#include <algorithm>
 #include <fstream>
+#include <functional>
 #include <iterator>
 #include <numeric>
 #include <string>

@@ -147,25 +147,12 @@ def test_kernel_metrics_appear(minilm):
 
 
 def check_errors(what, ours, model, forward, precision):
-    """Against fp32, we err at most twice as much as transformers in `precision`, on average and at worst."""
     with torch.inference_mode():
         exact, theirs = (
             forward(copy.deepcopy(model).to(TORCH_DEVICE, dtype)).double().cpu().numpy()
             for dtype in (torch.float32, DTYPES[precision])
         )
-    assert ours.shape == exact.shape
-    (our_rms, our_max), (their_rms, their_max) = (
-        (np.sqrt(np.mean((result - exact) ** 2)), np.abs(result - exact).max()) for result in (ours, theirs)
-    )
-    spread = exact.std(0).mean()
-    print(
-        f"\n{what}, {precision}:"
-        f" RMS error {our_rms:.2e}, {our_rms / their_rms:.2f}x transformers' {their_rms:.2e};"
-        f" largest {our_max:.2e}, {our_max / their_max:.2f}x {their_max:.2e}; inputs differ by {spread:.2e}"
-    )
-    assert their_rms < spread / 4, "the bound is too loose to tell one input's result from another's"
-    worst = np.abs(ours - exact).max(1).argmax()
-    assert our_rms <= 2 * their_rms and our_max <= 2 * their_max, f"input {worst} is the worst"
+    random_checkpoints.check_16_bit_errors(f"{what}, {precision}", ours, exact, theirs)
 
 
 def test_bert_errs_no_more_than_twice_as_much_as_transformers(served, checkpoints):

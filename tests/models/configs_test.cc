@@ -187,14 +187,14 @@ TEST(Configs, ThePoolingOptionOverridesTheFiles) {
   EXPECT_THAT(read_model(folder.path(), {.pooling = "cls"}).tasks(), ElementsAre(Task::kEmbed));
 
   write_modules(folder, {"Pooling", "Normalize"}, {{"pooling_mode", "\"max\""}});
-  const Model model = read_model(folder.path(), {.pooling = "Last-Token+MEAN"});
+  const Model model = read_model(folder.path(), {.pooling = "lasttoken+mean"});
   EXPECT_EQ(model.pooling, "lasttoken+mean");
   EXPECT_TRUE(model.normalizes);
 
   const auto with = [&](const char* pooling) {
     return outcome([&] { read_model(folder.path(), {.pooling = pooling}); });
   };
-  EXPECT_THAT(with("cls+"), StartsWith("invalid_argument: --pooling is \"cls+\""));
+  EXPECT_THAT(with("cls+"), StartsWith("invalid_argument: the pooling is \"cls+\""));
   EXPECT_THAT(with("splade"), HasSubstr("no tensor cls.predictions"));
   std::filesystem::remove(folder.path() / "modules.json");
   write_vit(folder);
