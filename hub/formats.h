@@ -38,7 +38,7 @@ struct Module {
   std::string type;
 };
 
-// sentence-transformers' modules.json, and the distinct files in model.safetensors.index.json.
+// sentence-transformers' modules.json, and the distinct files in an index of shards.
 std::vector<Module> parse_modules(std::string_view json, std::string_view source);
 std::vector<std::string> parse_shards(std::string_view json, std::string_view source);
 

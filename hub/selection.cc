@@ -10,10 +10,21 @@ namespace fuseline::hub {
 namespace {
 
 constexpr std::array kSettings = {
-    "added_tokens.json",        "config.json",           "config_sentence_transformers.json",
-    "preprocessor_config.json", "processor_config.json", "sentence_bert_config.json",
-    "special_tokens_map.json",  "tokenizer.json",        "tokenizer_config.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "config.json",
+    "config_sentence_transformers.json",
+    "sentence_bert_config.json",
+    "sentence_camembert_config.json",
+    "sentence_distilbert_config.json",
+    "sentence_roberta_config.json",
+    "sentence_xlm-roberta_config.json",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
 };
+
+// What a tokenizer is built from where there is no tokenizer.json.
+constexpr std::array kVocabularies = {"merges.txt", "sentencepiece.bpe.model", "vocab.json", "vocab.txt"};
 
 class Selector {
  public:
@@ -28,20 +39,25 @@ class Selector {
     }
     bool has_model = false;
     bool has_preprocessing = false;
-    bool has_module_settings = true;
+    bool has_module_files = true;
     for (const auto& [folder, type] : modules) {
       for (const char* name : kSettings) take(folder + name);
       const bool has_config = take(folder + "config.json");
-      has_model |= take_weights(folder) && has_config;
-      has_preprocessing |= take(folder + "tokenizer.json") || take(folder + "vocab.txt") ||
-                           take(folder + "preprocessor_config.json");
-      has_module_settings &= has_config || folder.empty() || type.ends_with("Normalize");
+      const bool has_weights = take_weights(folder + "model.safetensors", folder) ||
+                               take_weights(folder + "pytorch_model.bin", folder);
+      has_preprocessing |= take_preprocessing(folder);
+      if (type.ends_with("Dense") || type.ends_with("LayerNorm")) {
+        has_module_files &= has_config && has_weights;
+      } else {
+        has_model |= has_config && has_weights;
+        has_module_files &= has_config || folder.empty() || type.ends_with("Normalize");
+      }
     }
     if (!has_model) refuse();
 
     std::vector<std::string> paths(taken_.begin(), taken_.end());
     std::ranges::stable_sort(paths, {}, [&](const std::string& path) { return listing_.at(path).size; });
-    return {.paths = paths, .looks_whole = has_preprocessing && has_module_settings};
+    return {.paths = paths, .looks_whole = has_preprocessing && has_module_files};
   }
 
  private:
@@ -51,9 +67,21 @@ class Selector {
     return true;
   }
 
-  bool take_weights(const std::string& folder) {
-    if (take(folder + "model.safetensors")) return true;
-    const std::string index = folder + "model.safetensors.index.json";
+  bool take_preprocessing(const std::string& folder) {
+    bool found = take(folder + "tokenizer.json");
+    if (!found) {
+      for (const char* name : kVocabularies) found |= take(folder + name);
+    }
+    // SigLIP's tokenizer needs its SentencePiece model even beside a tokenizer.json.
+    for (const char* name : {"spiece.model", "preprocessor_config.json", "processor_config.json"})
+      found |= take(folder + name);
+    return found;
+  }
+
+  // That file, or else its index and the shards in it.
+  bool take_weights(const std::string& file, const std::string& folder) {
+    if (take(file)) return true;
+    const std::string index = file + ".index.json";
     if (!take(index)) return false;
     for (const std::string& shard : parse_shards(read_(index), describe(index))) {
       if (!take(folder + shard)) {
@@ -67,11 +95,11 @@ class Selector {
     if (!listing_.contains("config.json")) {
       fail(Code::kUnsupported, "{} has no config.json; name a model that was saved by transformers", id_);
     }
-    fail(
-        Code::kUnsupported,
-        "{} has no model.safetensors{}; load it with transformers, call save_pretrained(FOLDER) on the model "
-        "and on its tokenizer or processor, and serve FOLDER",
-        id_, listing_.contains("pytorch_model.bin") ? ", only the pickle pytorch_model.bin" : "");
+    fail(Code::kUnsupported,
+         "{} has neither model.safetensors nor pytorch_model.bin; load it with transformers, call "
+         "save_pretrained(FOLDER) on the model "
+         "and on its tokenizer or processor, and serve FOLDER",
+         id_);
   }
 
   std::string describe(std::string_view path) const { return text("{} of {}", path, id_); }

@@ -12,14 +12,14 @@ namespace fuseline::hub {
 
 struct Selection {
   std::vector<std::string> paths;  // All in the listing, smallest first.
-  // Whether they include a tokenizer or an image processor, and the settings of each module that has any.
+  // Whether they include a tokenizer or an image processor, and the files of each module that has any.
   bool looks_whole = false;
 };
 
 // Gives the content of a listed file that names others: modules.json, or an index of shards.
 using ReadListedFile = std::function<std::string(const std::string& path)>;
 
-// Throws kUnsupported without a config.json beside safetensors weights, and kDataLoss if a shard is missing.
+// Throws kUnsupported without a config.json beside weights, and kDataLoss if a shard is missing.
 Selection select_files(std::string_view id, const Listing& listing, const ReadListedFile& read);
 
 }  // namespace fuseline::hub

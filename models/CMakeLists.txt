@@ -1,4 +1,5 @@
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(ZLIB REQUIRED)
 
 fuseline_library(models
   bert.cc
@@ -30,9 +31,14 @@ fuseline_library(models
   text_rules.cc
   vit.cc
   vocabulary.cc
+  weight_files/pickle.cc
+  weight_files/safetensors.cc
+  weight_files/torch_file.cc
+  weight_files/weight_file.cc
+  weight_files/zip.cc
   weights.cc
   yes_or_no.cc
 )
-target_link_libraries(fuseline_models PUBLIC fuseline_kernels PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(fuseline_models PUBLIC fuseline_kernels PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # Most of these files' compile time goes to the same standard headers.
 set_target_properties(fuseline_models PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,14 +1,15 @@
-// The safetensors files of a folder, mapped into memory and never copied.
+// The weights in a folder, mapped into memory. Only a tensor that is stored with strides is ever copied.
 #pragma once
 
 #include <filesystem>
 #include <functional>
 #include <map>
-#include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "models/weight_files/weight_file.h"
 #include "models/weights.h"
 
 namespace fuseline {
@@ -18,9 +19,8 @@ class Checkpoint final : public Weights {
   // From a name as some version of transformers stored it to the one that the family asks for.
   using Rename = std::function<std::string(std::string)>;
 
-  // Reads the headers of model.safetensors, or else of the shards in model.safetensors.index.json. A norm's
-  // `gamma` and `beta` become `weight` and `bias`. Throws kNotFound, kUnsupported or kDataLoss, naming the
-  // file.
+  // Opens model.safetensors, or else pytorch_model.bin; either may be an index of shards. A norm's `gamma`
+  // and `beta` become `weight` and `bias`. Throws kNotFound, kUnsupported or kDataLoss, naming the file.
   explicit Checkpoint(const std::filesystem::path& folder, const Rename& rename = nullptr);
 
   // The tensor keeps its file mapped, and so may outlive the checkpoint.
@@ -37,18 +37,15 @@ class Checkpoint final : public Weights {
 
  private:
   struct Entry {
+    StoredTensor stored;
     std::string file;
-    std::string stored_name;
-    std::string type;  // "F32", "I64"...
-    std::vector<int64_t> shape;
-    std::shared_ptr<const void> data;  // Shares ownership of the mapping.
-    bool read = false;
   };
 
-  void add_file(const std::filesystem::path& file, const Rename& rename);
+  void add(Entry entry, const Rename& rename);
 
   std::filesystem::path folder_;
   std::map<std::string, Entry> entries_;
+  std::set<const void*> data_read_;  // Not names: a pickle lists a tied parameter under each of them.
   std::map<DType, int64_t> numbers_read_;
 };
 

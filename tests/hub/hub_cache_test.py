@@ -48,14 +48,48 @@ def test_takes_a_transformer_from_its_module_folder(hub, client):
     assert files_in(client.fetch("acme/old").folder()) == files
 
 
+DENSE = {
+    "modules.json": b'[{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}]',
+    "2_Dense/config.json": b"{}",
+}
+SHARDS = b'{"weight_map": {"a": "part-1.bin"}}'
+
+
+@pytest.mark.parametrize(
+    ("needed", "unneeded"),
+    [
+        ({"pytorch_model.bin": b"x"}, ["colbert_linear.pt", "training_args.bin"]),
+        ({"pytorch_model.bin.index.json": SHARDS, "part-1.bin": b"x"}, ["part-2.bin"]),
+        ({"model.safetensors.index.json": SHARDS, "part-1.bin": b"x"}, ["pytorch_model.bin"]),
+        (DENSE | {"model.safetensors": b"x", "2_Dense/pytorch_model.bin": b"y"}, ["pytorch_model.bin"]),
+    ],
+)
+def test_takes_a_pickle_only_from_a_folder_without_safetensors(hub, client, needed, unneeded):
+    files = needed | {"config.json": b"{}"}
+    hub.publish("acme/pickled", files | dict.fromkeys(unneeded, b"unused"))
+    assert files_in(client.fetch("acme/pickled").folder()) == files
+
+
+@pytest.mark.parametrize(
+    ("needed", "unneeded"),
+    [
+        ("vocab.json merges.txt sentence_roberta_config.json", ""),
+        ("sentencepiece.bpe.model", ""),
+        ("tokenizer.json chat_template.jinja", "vocab.json merges.txt sentencepiece.bpe.model"),
+        ("tokenizer.json spiece.model processor_config.json preprocessor_config.json", ""),
+    ],
+)
+def test_takes_the_files_of_each_kind_of_tokenizer(hub, client, needed, unneeded):
+    files = {name: name.encode() for name in ["config.json", "model.safetensors", *needed.split()]}
+    hub.publish("acme/words", files | dict.fromkeys(unneeded.split(), b"unused"))
+    assert files_in(client.fetch("acme/words").folder()) == files
+
+
 @pytest.mark.parametrize(
     ("files", "code", "words"),
     [
-        (
-            {"config.json": b"{}", "pytorch_model.bin": b"x"},
-            "unsupported",
-            "only the pickle pytorch_model.bin",
-        ),
+        ({"config.json": b"{}", "tf_model.h5": b"x"}, "unsupported", "neither model.safetensors nor pytorch"),
+        (DENSE | {"config.json": b"{}", "2_Dense/model.safetensors": b"x"}, "unsupported", "neither"),
         ({"model.safetensors": b"x"}, "unsupported", "has no config.json"),
         ({}, "unsupported", "has no config.json"),
         (NEEDED | {"modules.json": b"[{"}, "data_loss", "modules.json of acme/odd"),

@@ -8,3 +8,6 @@ fuseline_test(models
   LIBRARIES fuseline_models tiny_models
 )
 set_target_properties(models_test PROPERTIES UNITY_BUILD ON)
+
+add_executable(torch_file_tool torch_file_tool.cc)
+target_link_libraries(torch_file_tool PRIVATE fuseline_models)

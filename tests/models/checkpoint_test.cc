@@ -93,11 +93,13 @@ TEST(Checkpoint, NamesOtherDamage) {
   }
 }
 
-TEST(Checkpoint, SaysWhatToDoWithoutSafetensors) {
+TEST(Checkpoint, PrefersSafetensorsToAPickle) {
   const Folder folder;
   EXPECT_THAT(opening(folder), AllOf(StartsWith("not_found"), HasSubstr("neither model.safetensors")));
   folder.write("pytorch_model.bin", "PK");
-  EXPECT_THAT(opening(folder), AllOf(StartsWith("unsupported"), HasSubstr("save_pretrained")));
+  EXPECT_THAT(opening(folder), AllOf(StartsWith("data_loss"), HasSubstr("pytorch_model.bin is damaged")));
+  folder.write("model.safetensors", safetensors("{}", ""));
+  EXPECT_EQ(opening(folder), "ok");
 }
 
 TEST(Checkpoint, AllowsIntegerBuffersButNotIntegerWeights) {
