@@ -11,3 +11,6 @@ set_target_properties(fuseline_bench_serve PROPERTIES UNITY_BUILD ON UNITY_BUILD
 # Its time is spent inside gRPC, so more optimisation would only cost build time.
 target_compile_options(fuseline_bench_serve PRIVATE $<$<CONFIG:Release>:-O1>
   $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+
+add_executable(deterministic_bench EXCLUDE_FROM_ALL deterministic_bench.cc)
+target_link_libraries(deterministic_bench PRIVATE fuseline_check)
