@@ -7,6 +7,16 @@
 namespace fuseline {
 namespace {
 
+// The most of a batch's rows that a query has, and that a batch has which ends after its queries.
+constexpr int64_t kQueriesABatch = 16;
+constexpr int64_t kCutBatchesABatch = 8;
+
+bool is_query(const ItemRun& run, const Amount& budget) {
+  int64_t rows = 0;
+  for (const Item& item : run.items) rows += item.amount.rows;
+  return run.whole_call && rows <= budget.rows / kQueriesABatch;
+}
+
 std::list<Lane>::iterator next_lane(std::list<Lane>& lanes, ExecutorId executor) {
   return std::ranges::find_if(lanes, [&](const Lane& lane) { return lane.runs_on(executor); });
 }
@@ -35,6 +45,7 @@ void Backlog::add(ItemRun& run) {
   const Item& item = run.next();
   auto lane = std::ranges::find_if(queue.lanes, [&](const Lane& other) { return other.accepts(item); });
   if (lane == queue.lanes.end()) lane = queue.lanes.emplace(lane, item.key, item.executor);
+  run.query = is_query(run, queue.budget);
   lane->add(run);
   model.waiting_items += static_cast<int64_t>(run.left());
 }
@@ -68,7 +79,13 @@ std::optional<ItemBatch> Backlog::take(ExecutorId executor, TimePoint now) {
                   .key = lane->front().next().key,
                   .pulled = now,
                   .estimate = queue->last_batch};
+  // Queries would wait for whatever shared their batch. Never cutting twice running keeps the others' full.
+  const bool may_cut = !std::exchange(queue->last_was_cut, false) && lane->holds_queries();
   while (!lane->empty()) {
+    if (may_cut && !lane->holds_queries() && batch.total.rows <= queue->budget.rows / kCutBatchesABatch) {
+      queue->last_was_cut = true;
+      break;
+    }
     const ItemRun& run = lane->front();
     const Amount total = batch.total + run.next().amount;
     if (!batch.entries.empty() && !total.fits(queue->budget)) break;

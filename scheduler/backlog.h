@@ -53,8 +53,9 @@ class Backlog {
     ModelId model = 0;
     Amount budget;
     Account account;
-    Duration last_batch{1};  // The estimate for the next.
-    std::list<Lane> lanes;   // None is empty. They take turns, next first.
+    Duration last_batch{1};     // The estimate for the next.
+    bool last_was_cut = false;  // It ended after its queries, though more would have fitted.
+    std::list<Lane> lanes;      // None is empty. They take turns, next first.
   };
 
   Queue* most_owed(ExecutorId executor);

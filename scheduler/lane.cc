@@ -16,6 +16,7 @@ void Lane::add(ItemRun& run) {
   Caller& caller = entry->second;
   double finish = caller.now;
   for (const Item& item : run.items) finish += cost(item);
+  queries_ += run.query ? 1 : 0;
   run.lane = this;
   run.place = caller.runs.emplace(finish, &run);
 
@@ -30,6 +31,7 @@ void Lane::add(ItemRun& run) {
 void Lane::remove(ItemRun& run) {
   const auto entry = callers_.find(run.caller);
   Caller& caller = entry->second;
+  queries_ -= run.query ? 1 : 0;
   caller.runs.erase(run.place);
   if (caller.runs.empty()) {
     order_.erase(caller.place);

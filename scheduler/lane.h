@@ -26,6 +26,8 @@ struct ItemRun {
   QueueId queue = 0;
   TimePoint enqueued;
   std::vector<Item> items;
+  bool whole_call = false;  // It has an item for each of its job's inputs.
+  bool query = false;       // A whole call that fills little of a batch.
   size_t taken = 0;
 
   Lane* lane = nullptr;
@@ -42,6 +44,7 @@ class Lane {
   bool accepts(const Item& item) const { return item.key == key_ && item.executor == executor_; }
   bool runs_on(ExecutorId executor) const { return executor_ == kAnyExecutor || executor_ == executor; }
   bool empty() const { return order_.empty(); }
+  bool holds_queries() const { return queries_ > 0; }
 
   void add(ItemRun& run);
   void remove(ItemRun& run);
@@ -64,6 +67,7 @@ class Lane {
 
   uint64_t key_;
   ExecutorId executor_;
+  int64_t queries_ = 0;
   double now_ = 0;
   std::unordered_map<CallerId, Caller> callers_;  // Only those with a run.
   std::multimap<double, Caller*> order_;

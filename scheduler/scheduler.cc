@@ -37,13 +37,19 @@ namespace {
 Status too_late() { return {Code::kDeadlineExceeded, "the call's deadline passed before it could run"}; }
 
 // Cuts the items where the key or the executor changes. Needs no lock.
-std::list<ItemRun> make_runs(const ItemRun& pattern, std::span<const Item> items) {
+std::list<ItemRun> make_runs(Job& job, const Admission& admission, QueueId queue, TimePoint now,
+                             std::span<const Item> items) {
   std::list<ItemRun> runs;
   for (auto first = items.begin(); first != items.end();) {
     const auto last = std::find_if(first, items.end(), [&](const Item& item) {
       return item.key != first->key || item.executor != first->executor;
     });
-    runs.emplace_back(pattern).items.assign(first, last);
+    runs.push_back({.job = &job,
+                    .caller = admission.caller,
+                    .queue = queue,
+                    .enqueued = now,
+                    .items = {first, last},
+                    .whole_call = last - first >= admission.inputs});
     first = last;
   }
   return runs;
@@ -234,9 +240,7 @@ Permit Scheduler::admit(std::shared_ptr<Job> job, const Admission& admission) {
 }
 
 void Scheduler::enqueue(Job& job, QueueId queue, std::span<const Item> items) {
-  std::list<ItemRun> runs = make_runs(
-      {.job = &job, .caller = job.state_->admission.caller, .queue = queue, .enqueued = core_->clock.now()},
-      items);
+  std::list<ItemRun> runs = make_runs(job, job.state_->admission, queue, core_->clock.now(), items);
   Core::Step(*core_).add(job, runs);
 }
 
@@ -244,9 +248,7 @@ void Scheduler::submit(Permit permit, QueueId queue, std::span<const Item> items
   if (permit.job_ == nullptr) fail(Code::kInternal, "items were submitted with an empty permit");
   Job& job = *permit.job_;
   try {
-    std::list<ItemRun> runs = make_runs(
-        {.job = &job, .caller = job.state_->admission.caller, .queue = queue, .enqueued = core_->clock.now()},
-        items);
+    std::list<ItemRun> runs = make_runs(job, job.state_->admission, queue, core_->clock.now(), items);
     Core::Step step(*core_);
     step.add(job, runs);
     step.release(*std::exchange(permit.job_, nullptr));

@@ -12,6 +12,10 @@
 //
 // Models share device time equally, as do the queues of one model and the callers of one queue; a share that
 // is not used is not saved up. Among one caller's calls, short ones pass long ones but cannot starve them.
+//
+// A batch is filled to its budget, with one exception. If fair order puts all waiting queries (calls of at
+// most a sixteenth of the budget) within its first eighth, it ends there, unless its queue's last batch did
+// too.
 #pragma once
 
 #include <cstdint>

@@ -1,7 +1,7 @@
 find_package(PNG REQUIRED)
 
 fuseline_test(engine
-  SOURCES embed_test.cc images_test.cc labels_test.cc lifecycle_test.cc rig.cc text_test.cc
+  SOURCES batch_forecast_test.cc embed_test.cc images_test.cc labels_test.cc lifecycle_test.cc rig.cc text_test.cc
   LIBRARIES fuseline_engine tiny_models PNG::PNG
 )
 set_target_properties(engine_test PROPERTIES UNITY_BUILD ON)

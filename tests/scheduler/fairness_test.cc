@@ -100,6 +100,37 @@ TEST_F(Fairness, AQueryPassesItsOwnCallersBulkCalls) {
   }
 }
 
+TEST_F(Fairness, QueriesRunAheadOfTheBulkButNeverTwiceRunning) {
+  const Target model = add_model(1600);
+  const auto bulk = call(model, 0, items_of(200, 100));
+  for (int round = 0; round < 6; ++round) {
+    const std::array queries = {call(model, 1, items_of(1, 10)), call(model, 2, items_of(3, 20))};
+    const ItemBatch batch = run_batch();
+    EXPECT_TRUE(queries[0]->succeeded() && queries[1]->succeeded());
+    EXPECT_EQ(count_in(batch, bulk), round % 2 == 0 ? 0 : 15) << "round " << round;
+  }
+}
+
+TEST_F(Fairness, OnlyAFewWholeShortCallsCutABatch) {
+  const Target model = add_model(1600);
+  call(model, 0, items_of(200, 100));
+  const auto expect_full = [&](const char* after) { EXPECT_GT(run_batch().total.rows, 1500) << after; };
+
+  call(model, 1, items_of(1, 101));
+  expect_full("a call that is too long");
+  for (CallerId caller = 1; caller <= 21; ++caller) call(model, caller, items_of(1, 10));
+  expect_full("too many queries");
+  scheduler.cancel(*call(model, 1, items_of(1, 10)), {});
+  expect_full("a query that has gone");
+  scheduler.submit(
+      scheduler.admit(std::make_shared<FakeJob>(), {.model = model.model, .caller = 1, .inputs = 50}),
+      model.queue, items_of(1, 10));
+  expect_full("a short piece of a long call");
+
+  call(model, 1, items_of(1, 10));
+  EXPECT_EQ(run_batch().total.rows, 10);
+}
+
 TEST_F(Fairness, OneCallersEqualCallsEndInOrder) {
   const Target model = add_model(100);
   const std::array jobs = {call(model, 1, items_of(10, 10)), call(model, 1, items_of(10, 10))};
