@@ -46,7 +46,8 @@ void Backlog::add(ItemRun& run) {
   auto lane = std::ranges::find_if(queue.lanes, [&](const Lane& other) { return other.accepts(item); });
   if (lane == queue.lanes.end()) lane = queue.lanes.emplace(lane, item.key, item.executor);
   run.query = is_query(run, queue.budget);
-  lane->add(run);
+  // In a steady stream of long calls the oldest is always just due, and would go before its caller's query.
+  lane->add(run, run.query ? queue.budget.rows / kQueriesABatch : 0);
   model.waiting_items += static_cast<int64_t>(run.left());
 }
 

@@ -11,10 +11,10 @@ double cost(const Item& item) { return static_cast<double>(std::max<int64_t>(ite
 
 }  // namespace
 
-void Lane::add(ItemRun& run) {
+void Lane::add(ItemRun& run, int64_t head_start) {
   const auto [entry, arrived] = callers_.try_emplace(run.caller);
   Caller& caller = entry->second;
-  double finish = caller.now;
+  double finish = caller.now - static_cast<double>(head_start);
   for (const Item& item : run.items) finish += cost(item);
   queries_ += run.query ? 1 : 0;
   run.lane = this;

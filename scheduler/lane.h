@@ -46,7 +46,8 @@ class Lane {
   bool empty() const { return order_.empty(); }
   bool holds_queries() const { return queries_ > 0; }
 
-  void add(ItemRun& run);
+  // Among its caller's runs, it counts as having come `head_start` rows earlier.
+  void add(ItemRun& run, int64_t head_start);
   void remove(ItemRun& run);
 
   // The run whose next item is due. The lane must not be empty.

@@ -151,6 +151,16 @@ TEST_F(Fairness, EndlessQueriesDoNotStarveALongCall) {
   }
 }
 
+TEST_F(Fairness, AQuerysHeadStartDoesNotStarveItsCallersLongCall) {
+  const Target model = add_model(160);
+  const auto bulk = call(model, 0, items_of(4, 100));
+  for (int round = 0; round < 200 && bulk->endings == 0; ++round) {
+    while (scheduler.load(model.model).calls < 21) call(model, 0, items_of(1, 10));
+    run_batch();
+  }
+  EXPECT_TRUE(bulk->succeeded());
+}
+
 TEST_F(Fairness, CallersGetEqualRowsWhateverTheirCallsLookLike) {
   const Target model = add_model(1000);
   std::vector<std::shared_ptr<FakeJob>> jobs = {call(model, 1, items_of(200, 250))};
