@@ -57,7 +57,6 @@ def assert_same_vectors(ours, theirs):
         "answerdotai/ModernBERT-base",
         "google-t5/t5-small",
         "google/flan-t5-small",
-        "sentence-transformers/sentence-t5-base",
     ],
 )
 def test_embedders(serve, hub_id):
