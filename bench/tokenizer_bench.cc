@@ -1,4 +1,5 @@
-// Tokens a second on one core, by the CPU time that the process used.
+// Loading time, tokens a second, and the cost of texts that are cut, on one core by the CPU time that the
+// process used.
 #include <algorithm>
 #include <cstdio>
 #include <ctime>
@@ -16,6 +17,8 @@ namespace {
 constexpr int kRounds = 5;
 constexpr double kRoundSeconds = 0.2;
 constexpr size_t kDocumentBytes = 2000;
+constexpr size_t kHugeBytes = 1'000'000;
+constexpr size_t kKeptTokens = 512;
 
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
@@ -36,21 +39,55 @@ std::vector<std::string> join_into_documents(const std::vector<std::string>& lin
   return documents;
 }
 
-// Prints the median round. Special tokens are added, but not counted.
-void measure(const char* name, const Tokenizer& tokenizer, const std::vector<std::string>& texts,
-             const EncodeOptions& options) {
-  std::vector<double> rates;
+std::string join_into_huge_text(const std::vector<std::string>& lines) {
+  std::string huge;
+  for (size_t i = 0; huge.size() < kHugeBytes; ++i) huge.append(lines[i % lines.size()]).push_back('\n');
+  return huge;
+}
+
+// Of the median round.
+template <typename Work>
+double seconds_a_call(const Work& work) {
+  std::vector<double> seconds;
   for (int round = 0; round < kRounds; ++round) {
-    size_t tokens = 0;
+    int calls = 0;
     const double start = cpu_seconds();
-    while (cpu_seconds() - start < kRoundSeconds) {
-      for (const std::string& input : texts) tokens += tokenizer.encode(input, options).ids.size();
-      tokens -= texts.size() * tokenizer.special_token_count();
-    }
-    rates.push_back(static_cast<double>(tokens) / (cpu_seconds() - start));
+    for (; cpu_seconds() - start < kRoundSeconds; ++calls) work();
+    seconds.push_back((cpu_seconds() - start) / calls);
   }
-  std::ranges::sort(rates);
-  std::printf("%-24s %6.1f M tokens/s\n", name, rates[kRounds / 2] / 1e6);
+  std::ranges::sort(seconds);
+  return seconds[kRounds / 2];
+}
+
+// Special tokens are added, but not counted.
+void print_rate(const char* name, const Tokenizer& tokenizer, const std::vector<std::string>& texts,
+                const EncodeOptions& options) {
+  size_t tokens = 0;
+  const double seconds = seconds_a_call([&] {
+    tokens = 0;
+    for (const std::string& input : texts)
+      tokens += tokenizer.encode(input, options).ids.size() - tokenizer.special_token_count();
+  });
+  std::printf("%-28s %7.1f M tokens/s\n", name, static_cast<double>(tokens) / seconds / 1e6);
+}
+
+template <typename Work>
+void print_time(const char* name, const Work& work) {
+  std::printf("%-28s %7.1f ms\n", name, 1e3 * seconds_a_call(work));
+}
+
+void run(const char* folder, const char* text_file) {
+  const auto tokenizer = Tokenizer::from_folder(folder);
+  const auto lines = read_lines(text_file);
+  const std::string huge = join_into_huge_text(lines);
+  print_time("loading", [&] { Tokenizer::from_folder(folder); });
+  print_rate("lines", tokenizer, lines, {});
+  print_rate("lines, with offsets", tokenizer, lines, {.details = true});
+  print_rate("2 kB documents", tokenizer, join_into_documents(lines), {});
+  print_time("first 512 tokens of 1 MB", [&] { tokenizer.encode(huge, {.max_tokens = kKeptTokens}); });
+  print_time("last 512 tokens of 1 MB",
+             [&] { tokenizer.encode(huge, {.max_tokens = kKeptTokens, .side = TruncationSide::kLeft}); });
+  print_time("a word of 1 MB", [&, word = std::string(kHugeBytes, 'x')] { tokenizer.encode(word); });
 }
 
 }  // namespace
@@ -62,11 +99,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   try {
-    const auto tokenizer = fuseline::Tokenizer::from_folder(argv[1]);
-    const auto lines = fuseline::read_lines(argv[2]);
-    fuseline::measure("lines", tokenizer, lines, {});
-    fuseline::measure("lines, with offsets", tokenizer, lines, {.details = true});
-    fuseline::measure("2 kB documents", tokenizer, fuseline::join_into_documents(lines), {});
+    fuseline::run(argv[1], argv[2]);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

@@ -168,8 +168,15 @@ Decoder strip_decoder(char32_t code, size_t from_start, size_t from_end) {
 
 Decoder trim_decoder() {
   return for_each_token([](std::string& token, bool /*is_first*/) {
-    token.resize(skip_spaces_back(token, token.size()));
-    token.erase(0, skip_spaces(token, 0));
+    const auto is_space = [&](size_t position) {
+      const char32_t code = char_at(token, position);
+      return is(kSpace, code) || (code >= 0x1C && code <= 0x1F);
+    };
+    while (!token.empty() && is_space(previous_char(token, token.size())))
+      token.resize(previous_char(token, token.size()));
+    size_t begin = 0;
+    while (begin < token.size() && is_space(begin)) next_char(token, begin);
+    token.erase(0, begin);
   });
 }
 

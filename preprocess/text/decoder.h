@@ -32,7 +32,7 @@ Decoder replace_decoder(Pattern pattern, std::string replacement);
 Decoder fuse_decoder();
 // Deletes up to so many of a character from the start and from the end of each token.
 Decoder strip_decoder(char32_t code, size_t from_start, size_t from_end);
-// Deletes the white space at both ends of each token.
+// Deletes the white space at both ends of each token, as Python's `str.strip` does.
 Decoder trim_decoder();
 // Deletes the space before punctuation and English contractions.
 Decoder tidy_spaces_decoder();

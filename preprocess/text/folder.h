@@ -29,7 +29,7 @@ class Folder {
   // Runs `read` on the whole of tokenizer.json, or on one of its members.
   template <typename Read>
   auto from_tokenizer_json(const Read& read) const {
-    if (!has_tokenizer_json()) lacks("");
+    if (!has_tokenizer_json()) lacks();
     return within(name_of("tokenizer.json"), [&] { return read(tokenizer_json_); });
   }
   template <typename Read>
@@ -66,9 +66,10 @@ class Folder {
   SentencePieceModel sentencepiece(const char* name, bool needed = false) const;
 
   std::string name_of(const char* file) const { return (path_ / file).string(); }
+  // Throws kNotFound for tokenizer.json, and for the file that could take its place if there is one.
+  [[noreturn]] void lacks(std::string_view other_file = {}) const;
 
  private:
-  [[noreturn]] void lacks(std::string_view other_file) const;
   // A file that takes the place of tokenizer.json.
   std::string read_substitute(const char* name) const;
 

@@ -90,6 +90,7 @@ Recipe clip_recipe(Folder& folder) {
 
 // Its pre-tokenizer splits at spaces, of which the normalizer leaves none, so a whole text is one word.
 Recipe gemma_recipe(Folder& folder) {
+  if (!folder.has_tokenizer_json()) folder.lacks();
   folder.set_defaults({{"unk_token", "<unk>"},
                        {"bos_token", "<bos>"},
                        {"eos_token", "<eos>"},

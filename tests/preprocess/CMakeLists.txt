@@ -3,6 +3,7 @@ find_package(PNG REQUIRED)
 
 fuseline_test(preprocess
   SOURCES
+    cutter_test.cc
     image_test.cc
     tokenizer_test.cc
   LIBRARIES fuseline_preprocess JPEG::JPEG PNG::PNG

@@ -1,17 +1,14 @@
 """Each family's tokenizer against transformers' AutoTokenizer: real ones, and small trained ones."""
 
-import functools
-import json
 import random
 import shutil
-import unicodedata
 from typing import NamedTuple
 
 import pytest
 from family_tokenizers import WRITERS, write_tokenizer
 from preprocess_probe import run_probe
 from tokenizer_checks import (
-    EVERY_CHAR,
+    FRAGMENTS,
     assert_same,
     assert_same_settings,
     assert_same_text,
@@ -37,58 +34,6 @@ REAL = [
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 ]
 TRAINED = ["camembert", "clip", "gemma3_text", "qwen3", "qwen3-reranker"]
-
-# Whatever some stage treats in a way of its own. Runs of one character have spellings that tie.
-FRAGMENTS = [
-    *[
-        "the",
-        "The",
-        " cat",
-        "isn't",
-        "WE'LL",
-        "'s",
-        "do not",
-        "7.1",
-        "1000000",
-        "x" * 40,
-        "....",
-        "哈哈哈",
-        "www",
-    ],
-    *[
-        "Café",
-        "Cafe\u0301",
-        "ΟΔΟΣ",
-        "Σ",
-        "İ",
-        "ß",
-        "ǅ",
-        "ﬁ",
-        "½",
-        "Ｈｉ",
-        "™",
-        "한국어",
-        "\u1112\u1161\u11ab",
-        "ㄱㅏ",
-    ],
-    *[
-        "ｶﾞ",
-        "が",
-        "हिन्दी",
-        "น้ำ",
-        "👩\u200d💻",
-        "🇫🇷",
-        "<0x41>",
-        "<|endoftext",
-        "</w>",
-        "\r\n",
-        "\n\n",
-        "  ",
-        " " * 30,
-    ],
-    *"       \t\n\r\0\x01\x0b\x1c\x7f\x85\xa0\xad\u200b\u200d\u2028\u3000\ufeff\ufffd▁Ġ!?,'_-$|—¿。，語東\uf900😀",
-    *"\u0301\u0323\u0334\u0344\u0345\u0f73\u0903\u0600\u0958\u1e69\u212b\u2260\u00a8\ufe0f\U0001d160\U0001d165",
-]
 
 
 class Subject(NamedTuple):
@@ -157,6 +102,25 @@ def test_decoding(bin_dir, subject):
     rng = random.Random(0)
     id_lists += [rng.sample(ids, len(ids)) for ids in id_lists]
     assert_same_text(bin_dir, *subject, id_lists)
+
+
+def test_huge_texts_keep_their_true_ends(bin_dir, subject):
+    """Quadratic work on any of these would take hours."""
+    units = ["x", "!", " ", "\n ", "語", "\u0301\u0323", "Σ'", "\x01", "☃"]
+    ends = "a few words at each end, " * 3
+    texts = [f"{ends}{unit * (900_000 // len(unit.encode()))} {ends}" for unit in units]
+    shortened = [f"{ends}{unit * 10} {ends}" for unit in units]
+    for left in [False, True]:
+        expected = subject.check(bin_dir, shortened, max_tokens=12, left=left)
+        options = {"max_tokens": 12, "left": left, "count_all": not left, "ids_only": True}
+        answers = run_probe(bin_dir, [text.encode() for text in texts], folder=subject.folder, **options)
+        assert [answer.numbers.tolist() for answer in answers] == [
+            rows_of(a)[:, 0].tolist() for a in expected
+        ]
+
+
+def test_long_words(bin_dir, subject):
+    subject.check(bin_dir, [f"a{unit * 30_000}b" for unit in ["x", "0", "哈", " ", "☃"]])
 
 
 @pytest.mark.parametrize("family", sorted(set(WRITERS) - set(TRAINED)))

@@ -104,6 +104,11 @@ void encode_texts(const Tokenizer& tokenizer, const Flags& flags) {
       return second ? tokenizer.encode_pair(view(*first), view(*second), options)
                     : tokenizer.encode(view(*first), options);
     };
+    if (flags.contains("ids_only")) {
+      const std::vector<int32_t> ids = encode(false).ids;
+      answer({}, {ids.begin(), ids.end()}, {});
+      continue;
+    }
     const Encoding encoding = encode(true);
     if (encode(false).ids != encoding.ids) fail(Code::kInternal, "asking for details changed the ids");
     answer_encoding(encoding);

@@ -14,6 +14,57 @@ from preprocess_probe import run_probe
 from transformers import AutoTokenizer
 
 EVERY_CHAR = [chr(code) for code in (*range(0xD800), *range(0xE000, 0x110000))]
+# Whatever some stage treats in a way of its own. Runs of one character have spellings that tie.
+FRAGMENTS = [
+    *[
+        "the",
+        "The",
+        " cat",
+        "isn't",
+        "WE'LL",
+        "'s",
+        "do not",
+        "7.1",
+        "1000000",
+        "x" * 40,
+        "....",
+        "哈哈哈",
+        "www",
+    ],
+    *[
+        "Café",
+        "Cafe\u0301",
+        "ΟΔΟΣ",
+        "Σ",
+        "İ",
+        "ß",
+        "ǅ",
+        "ﬁ",
+        "½",
+        "Ｈｉ",
+        "™",
+        "한국어",
+        "\u1112\u1161\u11ab",
+        "ㄱㅏ",
+    ],
+    *[
+        "ｶﾞ",
+        "が",
+        "हिन्दी",
+        "น้ำ",
+        "👩\u200d💻",
+        "🇫🇷",
+        "<0x41>",
+        "<|endoftext",
+        "</w>",
+        "\r\n",
+        "\n\n",
+        "  ",
+        " " * 30,
+    ],
+    *"       \t\n\r\0\x01\x0b\x1c\x7f\x85\xa0\xad\u200b\u200d\u2028\u3000\ufeff\ufffd▁Ġ!?,'_-$|—¿。，語東\uf900😀",
+    *"\u0301\u0323\u0334\u0344\u0345\u0f73\u0903\u0600\u0958\u1e69\u212b\u2260\u00a8\ufe0f\U0001d160\U0001d165",
+]
 
 
 @functools.cache

@@ -151,6 +151,49 @@ TEST_F(TokenizerTest, NamesTheFileAndTheSettingAtFault) {
   EXPECT_THAT(loading, fails(Code::kDataLoss, "tokenizer.json: parse error at line 1"));
 }
 
+TEST_F(TokenizerTest, NamesTheFilesThatAClassNeeds) {
+  const auto loading = [&] { load(); };
+  write("config.json", R"({"model_type": "roberta"})");
+  EXPECT_THAT(loading, fails(Code::kNotFound, "has no tokenizer.json or vocab.json"));
+  write("vocab.json", R"({"a": 0})");
+  EXPECT_THAT(loading, fails(Code::kNotFound, "has no tokenizer.json or merges.txt"));
+  write("merges.txt", "#version: 0.2\r\na b\r\n");
+  EXPECT_THAT(loading, fails(Code::kDataLoss, R"(merges.txt: the merge of "a" and "b" needs "b")"));
+  write("config.json", R"({"model_type": "gemma3_text"})");
+  std::filesystem::remove(folder_ / "vocab.json");
+  EXPECT_THAT(loading, fails(Code::kNotFound, "has no tokenizer.json;"));
+  write("config.json", R"({"model_type": "siglip"})");
+  EXPECT_THAT(loading, fails(Code::kNotFound, "has no spiece.model"));
+  // What Git leaves without its extension for large files, and a file that ends between two pieces.
+  for (const char* contents : {"version https://git-lfs.github.com/spec/v1\n", "\n\3\n\1a", ""}) {
+    write("spiece.model", contents);
+    EXPECT_THAT(loading, fails(Code::kDataLoss, "spiece.model: not a whole SentencePiece model"));
+  }
+}
+
+TEST_F(TokenizerTest, DecodesAndLeavesOutIdsThatNoTokenHas) {
+  const std::vector<int32_t> ids = {kCls, kCafe, kPlural, -1, 1000, kA, kBang, kSep};
+  EXPECT_EQ(load().decode(ids, true), "cafes a!");
+  EXPECT_EQ(load().decode(ids, false), "[CLS] cafes a! [SEP]");
+  EXPECT_EQ(load().token_text(1000), "");
+  EXPECT_EQ(load().token_id("##s"), kPlural);
+  EXPECT_EQ(load().token_id("s"), std::nullopt);
+}
+
+TEST(TokenizerJsonTest, AnUnsupportedDecoderStopsOnlyDecoding) {
+  const Tokenizer tokenizer = Tokenizer::from_json(json_with(R"("decoder": {"type": "CTC"})"));
+  EXPECT_THAT(tokenizer.encode("a").ids, ElementsAre(1));
+  EXPECT_THAT([&] { tokenizer.decode({}, false); }, fails(Code::kUnsupported, "decoder: type \"CTC\""));
+}
+
+TEST(TokenizerJsonTest, RefusesACharacterThatNoTokenCanStandFor) {
+  const Tokenizer unigram = Tokenizer::from_json(R"({"model": {"vocab": [["a", -1.0]]}})");
+  EXPECT_THAT([&] { unigram.encode("aé"); }, fails(Code::kInvalidArgument, "lacks U+00E9"));
+  const Tokenizer bpe =
+      Tokenizer::from_json(R"({"model": {"vocab": {"a": 0}, "merges": [], "unk_token": "?"}})");
+  EXPECT_THAT([&] { bpe.encode("aé"); }, fails(Code::kInvalidArgument, "its unknown token \"?\""));
+}
+
 TEST(TokenizerJsonTest, RefusesUnsupportedPartsByName) {
   const std::pair<std::string, const char*> cases[] = {
       {R"({"model": {"type": "WordLevel"}})", "model: type \"WordLevel\""},
@@ -173,6 +216,17 @@ TEST(TokenizerJsonTest, RefusesDamage) {
       {R"({"model": {"type": "WordPiece", "vocab": {"[UNK]": 4294967296}}})", "but found 4294967296"},
       {R"({"model": {"type": "WordPiece", "vocab": {"[UNK]": 0, "a": 0}}})", "both have id 0"},
       {json_with(R"("added_tokens": [{"id": 2}])"), "added_tokens: key 'content' not found"},
+      {R"({"model": {"vocab": {"a": 0, "b": 1}, "merges": ["a b"]}})",
+       "needs \"ab\", which the vocabulary lacks"},
+      {R"({"model": {"vocab": {"a": 0}, "merges": ["a a a"]}})", "merges: expected two tokens"},
+      {R"({"model": {"vocab": [["a", -1.0]], "unk_id": 1}})", "the unknown token has id 1, but there are 1"},
+      {R"({"model": {"vocab": [["a"]]}})", "model: vocab: array index 1"},
+      {json_with(R"("normalizer": {"type": "Replace", "pattern": {"Regex": "(a"}, "content": ""})"),
+       "\"(a\" is malformed"},
+      {json_with(R"("normalizer": {"type": "Precompiled", "precompiled_charsmap": "/wAAAA=="})"),
+       "claims a trie of 255"},
+      {json_with(R"("normalizer": {"type": "Precompiled", "precompiled_charsmap": "?"})"), "not in base 64"},
+      {json_with(R"("pre_tokenizer": {"type": "Metaspace", "replacement": ""})"), "expected one character"},
       {repeat("[", 100'000), "nested more than"},
   };
   for (const auto& [json, message] : cases) {
