@@ -48,9 +48,12 @@ const AddedToken* AddedTokenMatcher::longest_at(std::string_view text) const {
 void AddedTokenMatcher::split(std::string_view text, std::vector<Piece>& pieces) const {
   pieces.clear();
   size_t done = 0;
-  for (size_t position = 0; !tokens_.empty() && position < text.size();) {
-    const bool may_start = first_bytes_[static_cast<uint8_t>(text[position])];
-    const AddedToken* token = may_start ? longest_at(text.substr(position)) : nullptr;
+  const auto may_start = [&](char byte) { return first_bytes_[static_cast<uint8_t>(byte)]; };
+  for (size_t position = 0; !tokens_.empty();) {
+    position =
+        static_cast<size_t>(std::find_if(text.begin() + position, text.end(), may_start) - text.begin());
+    if (position == text.size()) break;
+    const AddedToken* token = longest_at(text.substr(position));
     if (token == nullptr) {
       ++position;
       continue;

@@ -1,7 +1,6 @@
 // Byte-pair encoding.
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <functional>
 #include <memory_resource>
 #include <queue>
@@ -12,6 +11,7 @@
 #include "preprocess/text/model.h"
 #include "preprocess/text/pair_map.h"
 #include "preprocess/text/seam_set.h"
+#include "preprocess/text/whole_words.h"
 
 namespace fuseline::tokenize {
 namespace {
@@ -25,7 +25,7 @@ class Bpe final : public Model {
         bytes_(vocabulary_, options.byte_fallback),
         rules_(merges.size()),
         seams_(vocabulary_.entries().size()),
-        merges_whole_(vocabulary_.entries().size()) {
+        whole_words_(vocabulary_.entries().size()) {
     std::string joined;
     for (uint32_t rank = 0; const auto& [left, right] : merges) {
       const auto id = [&](std::string_view spelling) {
@@ -45,25 +45,19 @@ class Bpe final : public Model {
 
   void tokenize(std::string_view word, Carry& /*carry*/, std::vector<Piece>& tokens) const override {
     const int32_t id = vocabulary_.find(word);
-    const auto index = static_cast<size_t>(id);
-    const bool has_memo = index < merges_whole_.size();
-    if ((id != kNoToken && options_.whole_words) ||
-        (has_memo && merges_whole_[index].load(std::memory_order_relaxed))) {
+    if ((id != kNoToken && options_.ignore_merges) || whole_words_.has(id)) {
       tokens.push_back({0, word.size(), id});
       return;
     }
     const size_t first = tokens.size();
     merge(word, tokens);
-    if (has_memo && tokens.size() == first + 1 && tokens[first].id == id &&
-        tokens[first].end == word.size()) {
-      merges_whole_[index].store(true, std::memory_order_relaxed);
-    }
+    whole_words_.note(id, word.size(), std::span(tokens).subspan(first));
   }
 
   // No merge can join two characters that no token has side by side.
   bool can_cut(Seam seam, bool /*backwards*/) const override {
     const auto is_known = [&](char32_t code) { return vocabulary_.find(to_utf8(code)) != kNoToken; };
-    return !options_.whole_words && !marks_subwords() && options_.end_suffix.empty() &&
+    return !options_.ignore_merges && !marks_subwords() && options_.end_suffix.empty() &&
            !seams_.may_hold(seam) && is_known(seam.before) && is_known(seam.after);
   }
 
@@ -128,7 +122,7 @@ class Bpe final : public Model {
 
   // Takes the merge of lowest rank, and of those the leftmost, until none is left: O(n log n).
   void merge(std::string_view word, std::vector<Piece>& tokens) const {
-    std::array<std::byte, 4096> stack;  // NOLINT(*-member-init): enough for any ordinary word.
+    std::array<std::byte, 4096> stack;  // Enough for any ordinary word.
     std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
     Symbols symbols(&memory);
     symbols.reserve(word.size());
@@ -181,8 +175,7 @@ class Bpe final : public Model {
   ByteTokens bytes_;
   PairMap<Rule> rules_;
   SeamSet seams_;
-  // By id, whether a word spelt as that token has been seen to merge into it. Most do, but not all.
-  mutable std::vector<std::atomic<bool>> merges_whole_;
+  WholeWords whole_words_;
 };
 
 }  // namespace

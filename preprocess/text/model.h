@@ -58,7 +58,7 @@ struct BpeOptions {
   std::string end_suffix;      // On the last token of a word.
   bool fuse_unknown = false;   // A run of unknown characters is one token.
   bool byte_fallback = false;  // An unknown character is its bytes, spelt like <0x0A>.
-  bool whole_words = false;    // A word in the vocabulary is one token, whatever the merges would make of it.
+  bool ignore_merges = false;  // A word in the vocabulary is one token, whatever the merges would make of it.
 };
 
 // Joins neighbours in the order of `merges`. Throws kDataLoss if one has a part or a result that is unknown.

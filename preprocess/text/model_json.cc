@@ -54,7 +54,7 @@ ModelPtr read_bpe(const Json& part) {
                      .end_suffix = member_or<std::string>(part, "end_of_word_suffix", ""),
                      .fuse_unknown = member_or(part, "fuse_unk", false),
                      .byte_fallback = member_or(part, "byte_fallback", false),
-                     .whole_words = member_or(part, "ignore_merges", false)};
+                     .ignore_merges = member_or(part, "ignore_merges", false)};
   if (!member(part, "unk_token").is_null())
     options.unknown_token = member_or<std::string>(part, "unk_token", "");
   return bpe_model(within("vocab", [&] { return read_vocabulary(part.at("vocab")); }),

@@ -18,8 +18,7 @@ int combining_class(char32_t code) {
 std::optional<char32_t> compose_pair(char32_t first, char32_t second) {
   if (!combines_backwards(second)) return std::nullopt;
   utf8proc_int32_t pair[] = {static_cast<utf8proc_int32_t>(first), static_cast<utf8proc_int32_t>(second)};
-  const auto options =
-      static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);  // NOLINT(*CastOutOfRange)
+  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
   if (utf8proc_normalize_utf32(pair, 2, options) != 1) return std::nullopt;
   const auto joined = static_cast<char32_t>(pair[0]);
   return is(kDecomposable, joined) ? std::optional(joined) : std::nullopt;

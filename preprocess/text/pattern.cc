@@ -4,6 +4,7 @@
 #define ONIG_ESCAPE_UCHAR_COLLISION
 #include <oniguruma.h>
 
+#include <algorithm>
 #include <mutex>
 
 #include "base/status.h"
@@ -74,7 +75,9 @@ std::optional<Piece> Pattern::find(std::string_view text, size_t from) const {
          "the tokenizer's regular expression gave up on a run of {} bytes ({}); shorten it",
          text.size() - from, onig_message(result));
   }
-  return Piece{static_cast<size_t>(region->beg[0]), static_cast<size_t>(region->end[0])};
+  // \K inside a look-behind can start a match before `from`.
+  const size_t match_begin = std::max(from, static_cast<size_t>(region->beg[0]));
+  return Piece{match_begin, std::max(match_begin, static_cast<size_t>(region->end[0]))};
 }
 
 }  // namespace fuseline::tokenize

@@ -11,6 +11,7 @@
 #include "preprocess/text/model.h"
 #include "preprocess/text/pair_map.h"
 #include "preprocess/text/seam_set.h"
+#include "preprocess/text/whole_words.h"
 
 namespace fuseline::tokenize {
 namespace {
@@ -37,7 +38,8 @@ class Unigram final : public Model {
         bytes_(vocabulary_, options.byte_fallback),
         edges_(pieces.size()),
         scores_(pieces.size()),
-        seams_(pieces.size()) {
+        seams_(pieces.size()),
+        whole_words_(pieces.size()) {
     if (std::cmp_greater_equal(unknown_, pieces.size())) {
       fail(Code::kDataLoss, "the unknown token has id {}, but there are {} tokens", unknown_, pieces.size());
     }
@@ -57,24 +59,15 @@ class Unigram final : public Model {
   }
 
   void tokenize(std::string_view word, Carry& carry, std::vector<Piece>& tokens) const override {
-    std::array<std::byte, 4096> stack;  // NOLINT(*-member-init): enough for any ordinary word.
-    std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
-    std::pmr::vector<Step> steps(word.size() + 1, &memory);
-    steps[0].score = static_cast<Score>(carry.value_or(first_score_));
-    find_best_steps(word, steps);
-    carry = steps.back().score;
-
-    const auto first = std::ssize(tokens);
-    for (size_t end = word.size(), begin = 0; end > 0; end = begin) {
-      begin = end - steps[end].size;
-      if (steps[end].id != unknown_) {
-        tokens.push_back({begin, end, steps[end].id});
-        continue;
-      }
-      while (begin > 0 && steps[begin].id == unknown_) begin -= steps[begin].size;
-      add_unknown_backwards(word, {begin, end}, tokens);
+    const int32_t id = carry ? kNoToken : vocabulary_.find(word);
+    if (id != unknown_ && whole_words_.has(id)) {
+      tokens.push_back({0, word.size(), id});
+      carry = first_score_ + scores_[static_cast<size_t>(id)];
+      return;
     }
-    std::reverse(tokens.begin() + first, tokens.end());
+    const size_t first = tokens.size();
+    carry = split(word, static_cast<Score>(carry.value_or(first_score_)), tokens);
+    whole_words_.note(id, word.size(), std::span(tokens).subspan(first));
   }
 
   // Every way to spell the word passes between two characters that no piece has side by side. How ties fall
@@ -121,6 +114,28 @@ class Unigram final : public Model {
     }
   }
 
+  // Returns the score after the word.
+  Score split(std::string_view word, Score score, std::vector<Piece>& tokens) const {
+    std::array<std::byte, 4096> stack;  // Enough for any ordinary word.
+    std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+    std::pmr::vector<Step> steps(word.size() + 1, &memory);
+    steps[0].score = score;
+    find_best_steps(word, steps);
+
+    const auto first = std::ssize(tokens);
+    for (size_t end = word.size(), begin = 0; end > 0; end = begin) {
+      begin = end - steps[end].size;
+      if (steps[end].id != unknown_) {
+        tokens.push_back({begin, end, steps[end].id});
+        continue;
+      }
+      while (begin > 0 && steps[begin].id == unknown_) begin -= steps[begin].size;
+      add_unknown_backwards(word, {begin, end}, tokens);
+    }
+    std::reverse(tokens.begin() + first, tokens.end());
+    return steps.back().score;
+  }
+
   // `steps` has one a byte and one more. Of equal scores, the longer last token wins.
   void find_best_steps(std::string_view word, std::span<Step> steps) const {
     for (size_t begin = 0, next = 0; begin < word.size(); begin = next) {
@@ -164,6 +179,7 @@ class Unigram final : public Model {
   Score unknown_score_ = 0;
   Score first_score_ = 0;
   SeamSet seams_;
+  WholeWords whole_words_;
 };
 
 }  // namespace
