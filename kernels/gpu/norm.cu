@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kLargestTeam, Row::kVectorised ? 2 : 1)
   if (team_row() >= args.rows) return;
   const auto x = Row::load(args.x, team_row());
   const auto residual = Row::load(args.residual, team_row());
-  const auto gain = Row::load(args.gain, 0);
+  const auto gain = Row::template load<true>(args.gain, 0);
   Row row(args.x.columns);
   row.add(x);
   row.add(residual);
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kLargestTeam) embed_kernel(const __grid_consta
   if (!live) return;
   const auto word = Row::load(args.words, token.id);
   const auto position = Row::load(args.positions, token.position);
-  const auto type = Row::load(args.types, token.type);
+  const auto type = Row::template load<true>(args.types, token.type);
   Row row(args.out.columns);
   row.add(word, args.scale);
   row.add(type);

@@ -35,11 +35,13 @@ class Row {
 
   __device__ explicit Row(int columns) : columns_(columns) {}
 
-  // Zeros for an absent matrix.
+  // Zeros for an absent matrix. A row that many teams read should be kCached, or they queue at one line of
+  // the L2 cache.
+  template <bool kCached = false>
   __device__ static Packed load(const Matrix& matrix, int row) {
     Packed packed;
 #pragma unroll
-    for (int s = 0; s < kSlots; ++s) packed.slots[s] = load_slot(matrix, row, s);
+    for (int s = 0; s < kSlots; ++s) packed.slots[s] = load_slot<kCached>(matrix, row, s);
     return packed;
   }
 
@@ -119,13 +121,13 @@ class Row {
     }
   }
 
+  template <bool kCached>
   __device__ static uint4 load_slot(const Matrix& matrix, int row, int slot) {
+    const auto read = [](const auto* at) { return kCached ? load_cached(at) : load_fresh(at); };
     const T* from = slot_at(matrix, row, slot);
-    if (kWhole)
-      return holds(matrix.columns, slot) ? load_fresh(reinterpret_cast<const uint4*>(from)) : uint4{};
+    if (kWhole) return holds(matrix.columns, slot) ? read(reinterpret_cast<const uint4*>(from)) : uint4{};
     const auto bits = [&](int i) -> uint32_t {
-      return holds(matrix.columns, slot, i) ? load_fresh(reinterpret_cast<const uint16_t*>(from + i * kLanes))
-                                            : 0;
+      return holds(matrix.columns, slot, i) ? read(reinterpret_cast<const uint16_t*>(from + i * kLanes)) : 0;
     };
     return {bits(0) | bits(1) << 16, bits(2) | bits(3) << 16, bits(4) | bits(5) << 16,
             bits(6) | bits(7) << 16};

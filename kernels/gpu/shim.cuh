@@ -67,6 +67,11 @@ __device__ __forceinline__ V load_fresh(const V* from) {
   return __ldcg(from);
 }
 
+template <typename V>
+__device__ __forceinline__ V load_cached(const V* from) {
+  return __ldca(from);
+}
+
 __device__ __forceinline__ void load_constants(const float* from, float (&v)[kVector]) {
   const float4 low = __ldg(reinterpret_cast<const float4*>(from));
   const float4 high = __ldg(reinterpret_cast<const float4*>(from) + 1);
