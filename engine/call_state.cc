@@ -22,19 +22,21 @@ void advance(std::atomic<TimePoint>& mark, TimePoint time, Order order) {
 
 Duration between(TimePoint from, TimePoint to) { return to > from ? to - from : Duration{}; }
 
+std::string_view kinds_taken(const ModelInfo& model) {
+  if (model.takes_images) return model.takes_text ? "texts and images" : "images";
+  return model.serves(Task::kTag) ? "texts" : "texts, pairs and token ids";
+}
+
 void check_kinds(const Request& request, const ModelInfo& model) {
   if (request.inputs.empty()) fail(Code::kInvalidArgument, "the call has no inputs; send at least one");
-  const std::string_view takes = !model.takes_images ? "texts, pairs and token ids"
-                                 : model.takes_text  ? "texts and images"
-                                                     : "images";
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     const CallInput& input = request.inputs[i];
     if (std::holds_alternative<std::monostate>(input)) {
-      fail(Code::kInvalidArgument, "input {} holds nothing; {} takes {}", i, model.name, takes);
+      fail(Code::kInvalidArgument, "input {} holds nothing; {} takes {}", i, model.name, kinds_taken(model));
     }
     if (!takes_kind(model, input)) {
       fail(Code::kInvalidArgument, "input {} is {}, but {} takes {}", i,
-           model.takes_images ? "not an image" : "an image", model.name, takes);
+           model.takes_images ? "not an image" : "an image", model.name, kinds_taken(model));
     }
   }
 }

@@ -1,6 +1,7 @@
 """Embed's outputs, formats and prompts, against sentence-transformers and transformers."""
 
 import json
+import subprocess
 import types
 
 import numpy as np
@@ -11,7 +12,7 @@ import transformers
 from sample_images import encoded, half_a_jpeg, picture, upright
 from sentence_transformers import SentenceTransformer, SparseEncoder
 from sentence_transformers.util.quantization import quantize_embeddings
-from serving import MINILM, Server, assert_same_bits_in_any_batch, cosines, refusal, vectors_of
+from serving import MINILM, PATIENCE, Server, assert_same_bits_in_any_batch, cosines, refusal, vectors_of
 
 TEXTS = ["The ferry leaves at dawn.", "", "Zoë's CAFÉ—isn't in 東京?!", "cat " * 300]
 IMAGES = [encoded(picture(50 + 20 * seed, 60, seed), "PNG") for seed in range(3)]
@@ -31,6 +32,7 @@ def tiny(tmp_path_factory):
     return types.SimpleNamespace(
         root=root,
         clip=task_checkpoints.write_clip(root / "clip"),
+        dino=task_checkpoints.write_dinov2(root / "dino"),
         instructed=task_checkpoints.write_instructed(root / "instructed"),
     )
 
@@ -39,7 +41,7 @@ def tiny(tmp_path_factory):
 def embedders(program, tiny):
     pooled = [{"model": f"{mode}={tiny.root}/masked", "pooling": mode} for mode in [*POOLINGS, "splade"]]
     (tiny.root / "config.json").write_text(json.dumps({"models": pooled}))
-    models = (MINILM, tiny.root / "clip", tiny.root / "instructed")
+    models = (MINILM, tiny.root / "clip", tiny.root / "dino", tiny.root / "instructed")
     with Server(program, *models, "--config", tiny.root / "config.json") as running:
         yield running
 
@@ -141,6 +143,26 @@ def test_sparse_vectors_match(client, tiny):
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
     assert (client.embed(TEXTS, model="splade", output="EMBED_OUTPUT_DENSE") == ours).all()
     assert client.models()["splade"].sparse and "EMBED_OUTPUT_SPARSE" in str(reply)
+
+
+def test_an_image_has_a_vector_for_each_patch(client, tiny):
+    model, processor = tiny.dino
+    with torch.inference_mode():
+        theirs = model(**processor([upright(file) for file in IMAGES], return_tensors="pt"))
+    np.testing.assert_allclose(client.embed(IMAGES, model="dino"), theirs.pooler_output, atol=1e-4)
+    ours = client.embed(IMAGES, model="dino", **TOKENS)
+    np.testing.assert_allclose(ours, theirs.last_hidden_state.flatten(1), atol=1e-4)
+
+
+def test_an_unknown_pooling_gets_the_choices(program):
+    result = subprocess.run(
+        [program, "serve", MINILM, "--pooling", "median"],
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+    assert result.returncode == 2 and "one of auto, cls, mean, max, last-token" in result.stderr
 
 
 def test_one_call_mixes_texts_and_images(client, tiny):

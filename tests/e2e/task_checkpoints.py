@@ -55,6 +55,14 @@ def write_clip(folder):
     return write_model(folder, transformers.AutoModel, config), tokenizer, images
 
 
+def write_dinov2(folder):
+    """Returns the model and its image processor."""
+    images = transformers.BitImageProcessorPil(size={"shortest_edge": 36}, crop_size=32)
+    images.save_pretrained(folder)
+    config = transformers.Dinov2Config(image_size=32, patch_size=8, **SIZES)
+    return write_model(folder, transformers.AutoModel, config), images
+
+
 def write_instructed(folder):
     """An embedder whose pooling leaves out its prompts. Returns it as a SentenceTransformer."""
     from sentence_transformers import SentenceTransformer
