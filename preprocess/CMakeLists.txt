@@ -6,7 +6,9 @@ pkg_check_modules(preprocess_libraries REQUIRED IMPORTED_TARGET libexif libutf8p
 
 fuseline_library(preprocess
   codecs/jpeg.cc
+  codecs/jpeg_scan.cc
   codecs/orientation.cc
+  codecs/plain_jpeg.cc
   codecs/png.cc
   codecs/webp.cc
   image.cc

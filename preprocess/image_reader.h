@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "preprocess/image.h"
@@ -30,6 +31,11 @@ class ImageReader {
   // Use one of these two. The first writes the next `count` rows, with no padding between them.
   virtual void read_rows(uint8_t* out, int count) = 0;
   virtual Image read_all();
+
+  // For a decoder that must not meet a damaged or unusual file: the same picture as a baseline JPEG with no
+  // metadata, every code of which has been checked. Empty for any other kind of image, and for a doubtful
+  // one, which reading may yet accept. It reads no row.
+  virtual std::string plain_jpeg() const { return {}; }
 
  protected:
   int width_ = 0;

@@ -4,6 +4,7 @@
 
 #include "preprocess/codecs/codecs.h"
 #include "preprocess/codecs/orientation.h"
+#include "preprocess/codecs/plain_jpeg.h"
 
 // jerror.h needs jpeglib.h first.
 #include <jpeglib.h>
@@ -51,6 +52,7 @@ class JpegReader final : public ImageReader {
       jpeg_read_header(&info_, TRUE);
       end_marker_is_optional_ = jpeg_has_multiple_scans(&info_) == FALSE && info_.arith_code == FALSE;
     });
+    if (!reached_end_) scans_ = bytes.substr(bytes.size() - info_.src->bytes_in_buffer);
     check_size(info_.image_width, info_.image_height, limits);
 
     width_ = static_cast<int>(info_.image_width);
@@ -75,6 +77,8 @@ class JpegReader final : public ImageReader {
       }
     });
   }
+
+  std::string plain_jpeg() const override { return write_plain_jpeg(info_, scans_); }
 
  private:
   static JpegReader& self(j_common_ptr info) { return *static_cast<JpegReader*>(info->client_data); }
@@ -126,6 +130,7 @@ class JpegReader final : public ImageReader {
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
   ErrorTrap trap_;
+  std::string_view scans_;         // The file from its first scan's data on.
   std::vector<uint8_t> cmyk_row_;  // Empty unless the file holds ink.
   // In a single Huffman-coded scan, missing data gets a warning of its own.
   bool end_marker_is_optional_ = false;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "preprocess/image.h"
+#include "preprocess/image_reader.h"
 #include "preprocess/tokenizer.h"
 
 namespace fuseline {
@@ -50,6 +50,10 @@ void decode_images(const Flags& flags) {
   if (flags.contains("max_pixels")) limits.max_pixels = std::stoll(flags.at("max_pixels"));
   while (const auto file = read_frame()) {
     try {
+      if (flags.contains("plain_jpeg")) {
+        answer({}, {}, open_image(view(*file), limits)->plain_jpeg());
+        continue;
+      }
       const Image image = decode_image(view(*file), limits);
       answer({}, {image.height, image.width},
              {reinterpret_cast<const char*>(image.pixels.get()), image.bytes()});
