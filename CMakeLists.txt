@@ -3,6 +3,7 @@ project(fuseline VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSELINE_CUDA "Build the CUDA back end" OFF)
 set(FUSELINE_CUDA_ARCHITECTURES 90a CACHE STRING "The GPU architectures to build kernels for")
+set(FUSELINE_NVJPEG_ROOT "" CACHE PATH "Where nvJPEG is, if the CUDA toolkit does not have it")
 option(FUSELINE_CPU "Build the oneDNN back end" ON)
 option(FUSELINE_DOWNLOADS "Download models from a hub; without it, only folders and the cache serve" ON)
 option(FUSELINE_TESTS "Build the tests" ON)

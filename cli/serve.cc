@@ -141,6 +141,7 @@ int serve(const Settings& settings) {
     }
     if (stop.token().stop_requested()) return supervisor.device_failed() ? 1 : 0;
   }
+  if (const std::string decoding = engine.image_decoding(); !decoding.empty()) info(decoding);
   metrics.set_models(engine.models());
   engine.start();
 

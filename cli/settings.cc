@@ -103,6 +103,12 @@ std::vector<Setting> make_settings() {
       {{"max-image-pixels", "N", "The largest image, as width times height. Default 67108864"},
        "serve",
        [](Settings& s, Text v) { s.engine.images.max_pixels = parse_int(v, 1, INT_MAX); }},
+      {{"jpeg-decoder", "NAME",
+        "For large JPEGs: auto (the default: nvjpeg if it can be had), cpu or nvjpeg"},
+       "serve",
+       [](Settings& s, Text v) {
+         s.engine.jpeg_decoder = static_cast<JpegDecoder>(parse_choice(v, {"auto", "cpu", "nvjpeg"}));
+       }},
       {{"drain-timeout", "SECONDS", "How long accepted calls may take after SIGTERM. Default 25"},
        "serve",
        [](Settings& s, Text v) { s.drain_timeout = parse_seconds(v); }},

@@ -5,6 +5,7 @@ fuseline_library(engine
   engine.cc
   entities.cc
   executor.cc
+  image_decoder.cc
   image_feeder.cc
   loaded_model.cc
   routing.cc

@@ -54,6 +54,7 @@ class Engine::Core {
  private:
   friend class Engine;
 
+  const ImageDecoder& image_decoder();
   void accept(const std::shared_ptr<Call>& call, std::optional<Task> task);
   void prepare_inputs(Call& call, Permit permit);
   void tokenise_in_shares(Call& call, const std::shared_ptr<Permit>& permit);
@@ -74,6 +75,7 @@ class Engine::Core {
   ThreadPool tokenisers_;
   std::vector<std::unique_ptr<Executor>> executors_;
   LoadedModels models_;
+  std::optional<ImageDecoder> image_decoder_;
   std::vector<std::unique_ptr<ImageFeeder>> feeders_;  // One a model; null if it takes no images.
 };
 
@@ -88,6 +90,15 @@ Engine::Core::Core(EngineOptions options)
     executors_.push_back(
         std::make_unique<Executor>(static_cast<ExecutorId>(executors_.size()), device, shared));
   }
+  if (options_.jpeg_decoder == JpegDecoder::kNvjpeg)
+    image_decoder();  // So that it fails before any download.
+}
+
+// Made when first needed, since on a GPU it takes memory that a server of texts can use better.
+const ImageDecoder& Engine::Core::image_decoder() {
+  if (!image_decoder_)
+    image_decoder_.emplace(options_.jpeg_decoder, choice_.devices.front(), options_.images);
+  return *image_decoder_;
 }
 
 const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOptions& options) {
@@ -110,7 +121,7 @@ const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOption
     if (pass) pass->queue = scheduler_.add_queue(loaded->id, pass->budget);
   }
   feeders_.push_back(
-      image_pass ? std::make_unique<ImageFeeder>(*image_pass, scheduler_, options_.images, options_.threads)
+      image_pass ? std::make_unique<ImageFeeder>(*image_pass, scheduler_, image_decoder(), options_.threads)
                  : nullptr);
   return models_.emplace_back(std::move(loaded))->info;
 }
@@ -274,5 +285,9 @@ std::vector<DeviceStats> Engine::devices() const {
 }
 
 const std::string& Engine::device_reason() const { return core_->choice_.reason; }
+
+std::string Engine::image_decoding() const {
+  return core_->image_decoder_ ? core_->image_decoder_->description() : "";
+}
 
 }  // namespace fuseline

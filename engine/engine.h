@@ -72,6 +72,8 @@ class Engine {
   std::vector<DeviceStats> devices() const;
   // Why these devices were taken, for the log.
   const std::string& device_reason() const;
+  // Who decodes JPEGs, for the log; empty while no model takes images.
+  std::string image_decoding() const;
 
  private:
   class Core;

@@ -3,36 +3,19 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/include/resize_rows.h"
-#include "preprocess/image_reader.h"
-
 namespace fuseline {
 namespace {
 
 // How soon a call that was cancelled or expired while it waited here gives back its place and its pixels.
 constexpr std::chrono::milliseconds kSweepPeriod(20);
 
-// A back end stages resampling tables that grow with an image's sides, however few its bytes.
-constexpr int kLongestStagedSide = 4096;
-
-// Resizes as it decodes, and leaves the result lying as the file does.
-Image read_resized(ImageReader& reader, const Resize& resize) {
-  const Turn turn = reader.turn();
-  Image image = turn.transposed ? Image::allocate(resize.height, resize.width)
-                                : Image::allocate(resize.width, resize.height);
-  const StoredImage stored = {reader.width(), reader.height(), turn.from_right, turn.from_bottom,
-                              turn.transposed};
-  resize_rows(
-      stored, [&](uint8_t* rows, int count) { reader.read_rows(rows, count); }, resize, image.pixels.get());
-  return image;
-}
-
 }  // namespace
 
-ImageFeeder::ImageFeeder(const LoadedPass& pass, Scheduler& scheduler, ImageLimits limits, int threads)
+ImageFeeder::ImageFeeder(const LoadedPass& pass, Scheduler& scheduler, const ImageDecoder& decoder,
+                         int threads)
     : pass_(pass),
       scheduler_(scheduler),
-      limits_(limits),
+      decoder_(decoder),
       most_bytes_(2 * pass.budget.bytes * std::ssize(pass.programs)),
       workers_(threads, "decode") {
   for (int i = 0; i < workers_.size(); ++i) workers_.submit(0, [this] { work(); });
@@ -118,15 +101,8 @@ void ImageFeeder::work() {
 }
 
 void ImageFeeder::decode(Call& call, size_t index) {
-  const std::unique_ptr<ImageReader> reader =
-      open_image(std::get<ImageInput>(call.request().inputs[index]).bytes, limits_);
-  const ImageView size{.width = reader->width(), .height = reader->height()};
-  const bool staged =
-      size.bytes() <= pass_.largest_staged_image && std::max(size.width, size.height) <= kLongestStagedSide;
-  Image stored = staged ? reader->read_all() : read_resized(*reader, *pass_.resize);
-  Image image = turn_upright(std::move(stored), reader->turn());
-  image.resized = !staged;
-  call.set_image(index, charge(std::move(image)));
+  const std::string_view file = std::get<ImageInput>(call.request().inputs[index]).bytes;
+  call.set_image(index, charge(decoder_.decode(file, *pass_.resize, pass_.largest_staged_image)));
   call.note_prepared();
   const Item item = call.item(index);
   scheduler_.enqueue(call, pass_.queue, {&item, 1});

@@ -16,12 +16,13 @@
 
 #include "base/thread_pool.h"
 #include "engine/call_state.h"
+#include "engine/image_decoder.h"
 
 namespace fuseline {
 
 class ImageFeeder {
  public:
-  ImageFeeder(const LoadedPass& pass, Scheduler& scheduler, ImageLimits limits, int threads);
+  ImageFeeder(const LoadedPass& pass, Scheduler& scheduler, const ImageDecoder& decoder, int threads);
   // Every call that was added must have ended.
   ~ImageFeeder();
 
@@ -54,7 +55,7 @@ class ImageFeeder {
 
   const LoadedPass& pass_;
   Scheduler& scheduler_;
-  const ImageLimits limits_;
+  const ImageDecoder& decoder_;
   const int64_t most_bytes_;
 
   std::mutex mutex_;

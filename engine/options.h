@@ -14,12 +14,16 @@
 
 namespace fuseline {
 
+// Who decodes large JPEGs: nvJPEG where it can be had, libjpeg, or nvJPEG or else no engine.
+enum class JpegDecoder : uint8_t { kAuto, kCpu, kNvjpeg };
+
 struct EngineOptions {
   std::string device = "auto";  // --device; see `choose_devices`.
   int threads = 0;              // --threads: for a CPU device, and for preprocessing. 0 for `usable_cpus`.
   bool deterministic = true;    // --deterministic: an input gives the same bits in any batch.
   ImageLimits images;
-  EngineObserver* observer = nullptr;  // Optional; must outlive the engine.
+  JpegDecoder jpeg_decoder = JpegDecoder::kAuto;  // --jpeg-decoder
+  EngineObserver* observer = nullptr;             // Optional; must outlive the engine.
   // Lets a test wrap or replace the back ends.
   std::function<std::unique_ptr<Backend>(const Device&, const BackendOptions&)> open = open_backend;
 };

@@ -34,6 +34,10 @@ configure() {
     fi
     options+=(-DFUSELINE_CUDA=ON -DFUSELINE_CUDA_ARCHITECTURES="$cuda_architecture" -DCMAKE_CUDA_COMPILER="$nvcc"
       -DCMAKE_CUDA_COMPILER_LAUNCHER="$deps/build/bin/ccache")
+    if ! has_nvjpeg "$nvcc"; then
+      install_environment nvjpeg
+      options+=(-DFUSELINE_NVJPEG_ROOT="$deps/nvjpeg")
+    fi
   else
     options+=(-DFUSELINE_CUDA=OFF)
   fi

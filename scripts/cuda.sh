@@ -72,3 +72,6 @@ find_system_nvcc() {
   done
   return 1
 }
+
+# has_nvjpeg NVCC: whether that compiler's toolkit has it.
+has_nvjpeg() { [[ -f ${1%/*}/../include/nvjpeg.h ]]; }

@@ -14,3 +14,20 @@ target_link_libraries(fuseline_kernels PRIVATE CUDA::cudart_static)
 set_target_properties(fuseline_kernels PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES 90a-real)
 target_compile_options(fuseline_kernels PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xcompiler=-Wall;-Werror=all-warnings>")
+
+# Only nvJPEG's header is needed here. The program loads the library when it runs, if it can.
+find_path(FUSELINE_NVJPEG_INCLUDE nvjpeg.h HINTS ${FUSELINE_NVJPEG_ROOT} ${CUDAToolkit_INCLUDE_DIRS}
+  PATH_SUFFIXES include targets/x86_64-linux/include NO_CACHE)
+if(FUSELINE_NVJPEG_INCLUDE)
+  file(REAL_PATH ${FUSELINE_NVJPEG_INCLUDE} nvjpeg_include)
+  cmake_path(REPLACE_FILENAME nvjpeg_include lib OUTPUT_VARIABLE nvjpeg_folder)
+  set(nvjpeg_sources jpeg_decoder.cc jpeg_engines.cc nvjpeg_library.cc)
+  target_sources(fuseline_kernels PRIVATE ${nvjpeg_sources} ../gpu/jpeg_colour.cu)
+  target_link_libraries(fuseline_kernels PRIVATE ${CMAKE_DL_LIBS})
+  # Its folder is searched last, as it may hold another toolkit's headers too.
+  set_source_files_properties(${nvjpeg_sources} TARGET_DIRECTORY fuseline_kernels PROPERTIES
+    COMPILE_OPTIONS "-idirafter${nvjpeg_include}" COMPILE_DEFINITIONS "FUSELINE_NVJPEG_FOLDER=\"${nvjpeg_folder}\"")
+else()
+  message(STATUS "No nvjpeg.h, so libjpeg will decode every JPEG; set FUSELINE_NVJPEG_ROOT to use nvJPEG")
+  target_sources(fuseline_kernels PRIVATE ../no_jpeg_decoder.cc)
+endif()

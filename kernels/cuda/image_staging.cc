@@ -8,8 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/resample.h"
-
 namespace fuseline::gpu {
 namespace {
 
@@ -17,18 +15,6 @@ constexpr size_t kAlignment = 16;
 
 size_t record_bytes(const ResampleTable& table) {
   return (table.weights.size() + 2 * table.first.size()) * sizeof(int32_t);
-}
-
-AxisEntry write_table(const ResampleTable& table, std::byte* base, size_t& end) {
-  const AxisEntry entry = {static_cast<int64_t>(end), table.taps};
-  auto* record = reinterpret_cast<int32_t*>(base + end);
-  for (size_t i = 0; i < table.first.size(); ++i) {
-    *record++ = table.first[i];
-    *record++ = table.count[i];
-    record = std::copy_n(&table.weights[i * table.taps], table.taps, record);
-  }
-  end += record_bytes(table);
-  return entry;
 }
 
 // Beyond its own pixels, an image has room for its resized self; tables that need more are not worth sending.
@@ -113,6 +99,18 @@ class ImageWriter {
 };
 
 }  // namespace
+
+AxisEntry write_table(const ResampleTable& table, std::byte* base, size_t& end) {
+  const AxisEntry entry = {static_cast<int64_t>(end), table.taps};
+  auto* record = reinterpret_cast<int32_t*>(base + end);
+  for (size_t i = 0; i < table.first.size(); ++i) {
+    *record++ = table.first[i];
+    *record++ = table.count[i];
+    record = std::copy_n(&table.weights[i * table.taps], table.taps, record);
+  }
+  end += record_bytes(table);
+  return entry;
+}
 
 size_t most_staged_image_bytes(const Resize& op, int images, int64_t image_bytes) {
   return image_bytes + images * (spare_bytes(op) + kAlignment);

@@ -12,8 +12,8 @@ constexpr int kHalf = 1 << (ResampleTable::kFractionBits - 1);
 
 __device__ int to_byte(int sum) { return min(max(sum >> ResampleTable::kFractionBits, 0), 255); }
 
-__device__ const int32_t* record(const ResizeArgs& args, const AxisEntry& axis, int index) {
-  return reinterpret_cast<const int32_t*>(args.data + axis.offset) + index * (2 + axis.taps);
+__device__ const int32_t* record(const uint8_t* data, const AxisEntry& axis, int index) {
+  return reinterpret_cast<const int32_t*>(data + axis.offset) + index * (2 + axis.taps);
 }
 
 __device__ int3 resample(const ResizeArgs& args, const ImageEntry& image, int x, int y) {
@@ -22,8 +22,8 @@ __device__ int3 resample(const ResizeArgs& args, const ImageEntry& image, int x,
   };
   if (image.horizontal.taps == 0) return {__ldg(pixel(x, y)), __ldg(pixel(x, y) + 1), __ldg(pixel(x, y) + 2)};
 
-  const int32_t* across = record(args, image.horizontal, x);
-  const int32_t* down = record(args, image.vertical, y);
+  const int32_t* across = record(args.data, image.horizontal, x);
+  const int32_t* down = record(args.data, image.vertical, y);
   int3 sum = {kHalf, kHalf, kHalf};
   for (int j = 0; j < down[1]; ++j) {
     const uint8_t* in = pixel(across[0], down[0] + j);
@@ -70,12 +70,32 @@ __global__ void __launch_bounds__(kThreads) resize_kernel(const __grid_constant_
   }
 }
 
+// A thread makes one byte.
+__global__ void __launch_bounds__(kThreads) resample_axis_kernel(const __grid_constant__ ResampleArgs args) {
+  const int index = blockIdx.x * kThreads + threadIdx.x;
+  const int y = index / (3 * args.width);
+  const int byte = index % (3 * args.width);
+  if (y >= args.height) return;
+
+  const int32_t* taps = record(args.data, args.axis, args.vertical ? y : byte / 3);
+  const int64_t step = args.vertical ? args.in_pitch : 3;
+  const uint8_t* in = args.in + taps[0] * step + (args.vertical ? byte : y * args.in_pitch + byte % 3);
+  int sum = kHalf;
+  for (int i = 0; i < taps[1]; ++i) sum += in[i * step] * taps[2 + i];
+  args.out[index] = to_byte(sum);
+}
+
 }  // namespace
 
 void resize(const Launch& launch, const ResizeArgs& args) {
   with_type(launch, [&]<typename T>(T) {
     enqueue(launch, {args.images.most * args.patches_down, kThreads}, resize_kernel<T>, args);
   });
+}
+
+void resample_axis(cudaStream_t stream, const ResampleArgs& args) {
+  enqueue({.stream = stream}, {ceil_div(3 * args.width * args.height, kThreads), kThreads},
+          resample_axis_kernel, args);
 }
 
 }  // namespace fuseline::gpu

@@ -7,7 +7,7 @@ namespace fuseline::gpu {
 
 // A `ResampleTable` as int32 records of (first, count, weights[taps]), one an output pixel.
 struct AxisEntry {
-  int64_t offset = 0;  // Bytes from `ResizeArgs::data`.
+  int64_t offset = 0;  // Bytes from the arguments' `data`.
   int32_t taps = 0;    // 0 on both axes if the image is its own result.
 };
 
@@ -31,5 +31,19 @@ struct ResizeArgs {
   LiveCount images;
 };
 void resize(const Launch& launch, const ResizeArgs& args);
+
+// One of the two passes over a single image of 8-bit RGB. For a large image, where `resize` would redo the
+// first many times over.
+struct ResampleArgs {
+  const uint8_t* in = nullptr;
+  int64_t in_pitch = 0;  // Bytes from row to row.
+  const uint8_t* data = nullptr;
+  AxisEntry axis;
+  bool vertical = false;
+  uint8_t* out = nullptr;  // [height, width, 3]
+  int width = 0;
+  int height = 0;
+};
+void resample_axis(cudaStream_t stream, const ResampleArgs& args);
 
 }  // namespace fuseline::gpu

@@ -2,13 +2,18 @@
 #include <gmock/gmock.h>
 #include <png.h>
 
+#include <cstdio>
 #include <cstring>
 #include <random>
 #include <thread>
 
+#include "engine/image_decoder.h"
 #include "kernels/include/resize_rows.h"
 #include "preprocess/image_reader.h"
 #include "tests/engine/rig.h"
+
+// It needs <cstdio> first.
+#include <jpeglib.h>
 
 namespace fuseline::tiny {
 namespace {
@@ -32,6 +37,30 @@ std::string png(const std::vector<uint8_t>& pixels, int width, int height) {
   size_t size = bytes.size();
   EXPECT_TRUE(png_image_write_to_memory(&image, bytes.data(), &size, 0, pixels.data(), 0, nullptr));
   return bytes.substr(0, size);
+}
+
+std::string jpeg(int width, int height, bool progressive = false) {
+  jpeg_compress_struct info{};
+  jpeg_error_mgr errors{};
+  info.err = jpeg_std_error(&errors);
+  jpeg_create_compress(&info);
+  unsigned char* bytes = nullptr;
+  size_t size = 0;
+  jpeg_mem_dest(&info, &bytes, &size);
+  info.image_width = width;
+  info.image_height = height;
+  info.input_components = 3;
+  info.in_color_space = JCS_RGB;
+  jpeg_set_defaults(&info);
+  if (progressive) jpeg_simple_progression(&info);
+  jpeg_start_compress(&info, TRUE);
+  std::vector<uint8_t> row = pattern(width, 1);
+  for (JSAMPROW start = row.data(); info.next_scanline < info.image_height;)
+    jpeg_write_scanlines(&info, &start, 1);
+  jpeg_finish_compress(&info);
+  jpeg_destroy_compress(&info);
+  const std::unique_ptr<unsigned char, decltype(&std::free)> owner(bytes, std::free);
+  return {bytes, bytes + size};
 }
 
 class Images : public testing::Test {
@@ -116,6 +145,44 @@ TEST(ResizeRows, TurningAfterwardsGivesTheBytesOfTurningFirst) {
     resize_on_host({whole.pixels.get(), whole.width, whole.height}, op, expected.data());
     ASSERT_EQ(bytes_of(ours), expected) << "case " << i;
   }
+}
+
+// Paints every picture that it takes white.
+struct PaintingDecoder final : GpuJpegDecoder {
+  std::string description() const override { return "paint"; }
+  bool decode(std::string_view /*file*/, const StoredImage& /*image*/, const Resize& op,
+              uint8_t* out) override {
+    std::fill_n(out, 3 * op.width * op.height, 255);
+    return takes;
+  }
+  bool takes = true;
+};
+
+TEST(ImageDecoder, OffersTheGpuOnlyLargeSoundBaselineJpegs) {
+  auto owned = std::make_unique<PaintingDecoder>();
+  PaintingDecoder& gpu = *owned;
+  const ImageDecoder decoder(std::move(owned), {});
+  const auto painted = [&](const std::string& file) {
+    const Image image = decoder.decode(file, {.width = 8, .height = 8, .short_side = 9}, 1 << 20);
+    EXPECT_TRUE(image.resized);
+    return image.pixels[0] == 255;
+  };
+  const std::string large = jpeg(2000, 1000);
+  EXPECT_TRUE(painted(large));
+  EXPECT_FALSE(painted(jpeg(2000, 999)));
+  EXPECT_FALSE(painted(jpeg(2000, 1000, true)));
+  EXPECT_THAT([&] { painted(large.substr(0, large.size() - 50)); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("cut short")));
+  gpu.takes = false;
+  EXPECT_FALSE(painted(large));
+}
+
+TEST(ImageDecoder, SaysWhyItHasNoGpu) {
+  const Device cpu = {DeviceKind::kCpu};
+  EXPECT_EQ(ImageDecoder(JpegDecoder::kAuto, cpu, {}).description(),
+            "JPEGs are decoded by libjpeg: the device is no GPU");
+  EXPECT_THAT([&] { ImageDecoder(JpegDecoder::kNvjpeg, cpu, {}); },
+              testing::ThrowsMessage<Error>(StartsWith("cannot use --jpeg-decoder nvjpeg: the device")));
 }
 
 TEST_F(Images, ABrokenFileFailsOnlyItsOwnCall) {

@@ -219,6 +219,18 @@ def test_takes_the_systems_toolkit_if_the_driver_can_run_it(machine, driver, too
     assert ("cuda" not in machine.installed()) == uses_it
 
 
+def test_installs_nvjpeg_only_for_a_toolkit_without_it(machine):
+    header = machine.add_nvcc("13.0", "cuda/bin").parents[1] / "include/nvjpeg.h"
+    header.parent.mkdir()
+    header.touch()
+    machine.dev("build", FUSELINE_CUDA="on")
+    assert machine.installed() == ["build"]
+    header.unlink()
+    machine.dev("build", FUSELINE_CUDA="on")
+    assert "nvjpeg" in machine.installed()
+    assert f"-DFUSELINE_NVJPEG_ROOT={machine.checkout}/.deps/nvjpeg" in machine.calls("cmake")[-1]
+
+
 def test_looks_past_an_old_toolkit_on_path(machine):
     machine.add_nvcc("11.8")
     nvcc = machine.add_nvcc("13.0", "cuda/bin")

@@ -1,0 +1,12 @@
+// Stands in for cuda/jpeg_decoder.cc in a build without CUDA, or without nvJPEG's header.
+#include "base/status.h"
+#include "kernels/include/jpeg_decoder.h"
+
+namespace fuseline {
+
+std::unique_ptr<GpuJpegDecoder> open_jpeg_decoder(const Device& device) {
+  if (device.kind != DeviceKind::kCuda) fail(Code::kUnsupported, "the device is no GPU");
+  fail(Code::kUnsupported, "this build was made without nvjpeg.h");
+}
+
+}  // namespace fuseline
