@@ -69,9 +69,9 @@ class Tokenizer {
   // The contents of a tokenizer.json alone. Its padding and truncation settings are never applied.
   static Tokenizer from_json(std::string_view json);
 
-  // Throw kInvalidArgument if a text is not UTF-8 (with the byte position), or if `max_tokens` is less than
-  // the special tokens need. Time is linear in the text, but for a logarithm in the length of a word under
-  // BPE.
+  // Throw kInvalidArgument if a text is not UTF-8 (with the byte position), if a single word that must be
+  // read is over 8 MiB, or if `max_tokens` is less than the special tokens need. Time is linear in the text,
+  // but for a logarithm in the length of a word under BPE.
   Encoding encode(std::string_view text, const EncodeOptions& options = {}) const;
   Encoding encode_pair(std::string_view first, std::string_view second,
                        const EncodeOptions& options = {}) const;

@@ -63,12 +63,11 @@ std::optional<Piece> Pattern::find(std::string_view text, size_t from) const {
     return Piece{begin, begin + source_.size()};
   }
   thread_local const std::unique_ptr<OnigRegion, FreeRegion> region(onig_region_new());
+  if (text.size() > INT32_MAX)
+    fail(Code::kInvalidArgument, "a text of {} bytes is too long to search; shorten it", text.size());
   const OnigUChar* begin = onig_bytes(text);
   const OnigUChar* end = begin + text.size();
-  // The library reports positions as int.
-  const int result = text.size() > INT32_MAX ? ONIGERR_TOO_BIG_NUMBER
-                                             : onig_search(regex_.get(), begin, end, begin + from, end,
-                                                           region.get(), ONIG_OPTION_NONE);
+  const int result = onig_search(regex_.get(), begin, end, begin + from, end, region.get(), ONIG_OPTION_NONE);
   if (result == ONIG_MISMATCH) return std::nullopt;
   if (result < 0) {
     fail(Code::kInvalidArgument,

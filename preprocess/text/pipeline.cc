@@ -3,9 +3,17 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/status.h"
 #include "preprocess/text/cutter.h"
 
 namespace fuseline::tokenize {
+
+namespace {
+
+// A chunk takes up to 100 times its size in working space.
+constexpr size_t kLongestChunk = size_t{8} << 20;
+
+}  // namespace
 
 // The state of one `read`.
 class Pipeline::Reader {
@@ -74,6 +82,12 @@ class Pipeline::Reader {
   }
 
   void split_into_words(const Span& span) {
+    if (span.end - span.begin > kLongestChunk) {
+      fail(Code::kInvalidArgument,
+           "the {} bytes from byte {} would have to be tokenised as one piece, but the most is {}; shorten "
+           "the text",
+           span.end - span.begin, span.begin, kLongestChunk);
+    }
     chunk_.text.assign(source_, span.begin, span.end, options_.origins);
     chunk_.starts_text = span.begin == 0;
     chunk_.opening = span.opening;

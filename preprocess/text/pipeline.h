@@ -36,7 +36,7 @@ class Pipeline {
   explicit Pipeline(Stages stages);
 
   // `text` must be valid UTF-8. It is taken a chunk at a time, so that a long one costs little more than
-  // the part that is wanted.
+  // the part that is wanted. Throws kInvalidArgument if it comes to a huge run that cannot be cut.
   Reading read(std::string_view text, const ReadOptions& options) const;
 
   // The id of a whole token, or kNoToken.

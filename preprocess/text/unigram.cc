@@ -36,7 +36,7 @@ class Unigram final : public Model {
       : vocabulary_(take_spellings(pieces)),
         unknown_(options.unknown_id.value_or(kNoToken)),
         bytes_(vocabulary_, options.byte_fallback),
-        edges_(pieces.size()),
+        edges_(2 * pieces.size()),
         scores_(pieces.size()),
         seams_(pieces.size()),
         whole_words_(pieces.size()) {

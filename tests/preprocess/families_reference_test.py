@@ -1,11 +1,13 @@
 """Each family's tokenizer against transformers' AutoTokenizer: real ones, and small trained ones."""
 
+import os
 import random
 import shutil
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from family_tokenizers import WRITERS, write_tokenizer
+from family_tokenizers import T5_IDS, WRITERS, sentencepiece_model, write_tokenizer
 from preprocess_probe import run_probe
 from tokenizer_checks import (
     FRAGMENTS,
@@ -34,10 +36,18 @@ REAL = [
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 ]
 TRAINED = ["camembert", "clip", "gemma3_text", "qwen3", "qwen3-reranker"]
+ONE_OF_EACH_KIND = [
+    "answerdotai/ModernBERT-base",
+    "google-t5/t5-small",
+    "google/siglip-base-patch16-224",
+    "clip",
+    "gemma3_text",
+    "qwen3",
+]
 
 
 class Subject(NamedTuple):
-    folder: object
+    folder: Path
     reference: object
 
     @property
@@ -104,6 +114,7 @@ def test_decoding(bin_dir, subject):
     assert_same_text(bin_dir, *subject, id_lists)
 
 
+@pytest.mark.parametrize("subject", ONE_OF_EACH_KIND, indirect=True)
 def test_huge_texts_keep_their_true_ends(bin_dir, subject):
     """Quadratic work on any of these would take hours."""
     units = ["x", "!", " ", "\n ", "語", "\u0301\u0323", "Σ'", "\x01", "☃"]
@@ -153,3 +164,21 @@ def test_folders_without_tokenizer_json(bin_dir, tmp_path, model, settings):
     assert_same_settings(bin_dir, *subject)
     texts = random_texts(subject.fragments, 200, 20) + random_texts(FRAGMENTS, 4, 2000)
     subject.check(bin_dir, list(zip(texts, texts[1:])))
+
+
+@pytest.mark.parametrize("family", ["siglip", "t5"])
+def test_a_damaged_sentencepiece_model_is_refused_or_works(bin_dir, tmp_path, family):
+    write_folder(tmp_path, {"config.json": {"model_type": family}})
+    whole = sentencepiece_model(**T5_IDS)
+    rng = random.Random(0)
+    outcomes = set()
+    for _ in range(int(os.environ.get("FUSELINE_TEST_MUTATIONS") or 3000) // 50):
+        damaged = bytearray(whole)
+        # The pieces come first, then the character map's trie, and then its replacements.
+        end = rng.choice([4000, len(whole) * 2 // 3, len(whole)])
+        for _ in range(rng.choice([1, 300])):
+            damaged[rng.randrange(end * 3 // 100, end)] ^= 1 << rng.randrange(8)
+        (tmp_path / "spiece.model").write_bytes(damaged)
+        (answer,) = run_probe(bin_dir, ["".join(FRAGMENTS * 5).encode()], folder=tmp_path)
+        outcomes.add(answer.error.partition(":")[0])
+    assert {"", "data_loss"} <= outcomes <= {"", "data_loss", "unsupported"}

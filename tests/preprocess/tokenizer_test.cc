@@ -99,6 +99,12 @@ TEST_F(TokenizerTest, HugeTextsKeepTheirTrueEnds) {
   }
 }
 
+TEST_F(TokenizerTest, RefusesAWordOfOver8MiBOnlyIfItMustBeRead) {
+  const std::string input = repeat("a ", 2000) + std::string(9 << 20, 'x');
+  EXPECT_THAT(load().encode(input, {.max_tokens = 3}).ids, ElementsAre(kCls, kA, kSep));
+  EXPECT_THAT([&] { load().encode(input); }, fails(Code::kInvalidArgument, "the most is 8388608"));
+}
+
 TEST_F(TokenizerTest, RefusesBrokenUnicode) {
   const Tokenizer tokenizer = load();
   // A bad byte, a surrogate, an overlong form, past U+10FFFF, a stray continuation, and a cut character.
