@@ -14,7 +14,6 @@ TEXTS = [
     "Zoë's CAFÉ—isn't in 東京?! Привет, мир 😀",
     "",
     "7.1",
-    "summarize: " + "Invoice 4471-B, $9,310.55; ref <extra_id_0>. " * 3,
     "It was a long way to the lighthouse, and nobody had brought a map. " * 10,  # Past every window.
 ]
 IMAGES = [
@@ -55,13 +54,18 @@ def assert_same_vectors(ours, theirs):
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
         "sentence-transformers/all-mpnet-base-v2",
         "answerdotai/ModernBERT-base",
-        "google-t5/t5-small",
-        "google/flan-t5-small",
     ],
 )
 def test_embedders(serve, hub_id):
     with serve(hub_id) as (client, expected):
         assert_same_vectors(client.embed(TEXTS), expected(reference.vectors, TEXTS))
+
+
+@pytest.mark.parametrize("hub_id", ["google-t5/t5-small", "google/flan-t5-small"])
+def test_t5_encoders(serve, hub_id):
+    texts = [*TEXTS, "summarize: " + "Invoice 4471-B, $9,310.55; ref <extra_id_0>. " * 20]
+    with serve(hub_id) as (client, expected):
+        assert_same_vectors(client.embed(texts), expected(reference.vectors, texts))
 
 
 def test_distilbert_classifies(serve):

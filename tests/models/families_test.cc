@@ -6,6 +6,7 @@
 
 #include "models/family.h"
 #include "models/image_processor.h"
+#include "models/model.h"
 #include "models/vocabulary.h"
 #include "models/yes_or_no.h"
 #include "tests/models/tiny_models.h"
@@ -146,6 +147,29 @@ TEST(Families, QwenHasWindowsOnlyIfAsked) {
   EXPECT_THAT(reaches(recorded("qwen3", fields)), ElementsAre(-1, -1, -1));
   fields["use_sliding_window"] = "true";
   EXPECT_THAT(reaches(recorded("qwen3", fields)), ElementsAre(-1, 9, 9));
+}
+
+TEST(Families, T5NeedsTheRangeOfBf16) {
+  const Folder folder;
+  write_bert(folder);
+  EXPECT_EQ(read_model(folder.path()).range, DType::kF32);
+
+  const std::string layer = "encoder.block.0.layer.";
+  Tensors tensors = {{"shared.weight", {{1, 1}, {1}}},
+                     {layer + "0.SelfAttention.relative_attention_bias.weight", {{4, 1}, {1, 2, 3, 4}}}};
+  for (const char* name : {"0.SelfAttention.q", "0.SelfAttention.k", "0.SelfAttention.v", "0.SelfAttention.o",
+                           "1.DenseReluDense.wi", "1.DenseReluDense.wo"}) {
+    tensors[layer + name + ".weight"] = {{1, 1}, {1}};
+  }
+  for (const std::string& name :
+       {layer + "0.layer_norm", layer + "1.layer_norm", std::string("encoder.final_layer_norm")}) {
+    tensors[name + ".weight"] = {{1}, {1}};
+  }
+  folder.write("model.safetensors", safetensors(tensors));
+  folder.write("config.json",
+               R"({"model_type": "t5", "num_layers": 1, "num_heads": 1, "d_model": 1, "d_kv": 1,
+      "d_ff": 1, "vocab_size": 1, "relative_attention_num_buckets": 4})");
+  EXPECT_EQ(read_model(folder.path()).range, DType::kBF16);
 }
 
 TEST(TextRules, CompleteTheIds) {
