@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-struct jpeg_decompress_struct;
+struct jpeg_decompress_struct;  // NOLINT(readability-identifier-naming): libjpeg names it.
 
 namespace fuseline::codecs {
 

@@ -60,7 +60,7 @@ def load(bin_dir, tmp_path):
     numbers = itertools.count()
 
     def run(*checkpoints):
-        """For each file, or folder's files by name: "ok" or the error, the tensors, and those that were copied."""
+        """For each file, or dict of files: "ok" or the error, the tensors, and which were copied."""
         folders = [tmp_path / str(next(numbers)) for _ in checkpoints]
         for folder, files in zip(folders, checkpoints):
             folder.mkdir()
