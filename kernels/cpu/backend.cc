@@ -87,6 +87,7 @@ class CpuProgram final : public HostProgram {
       if (batch.timed) result.kernels.push_back({steps_[i].name, stopwatch.lap(), steps_[i].work(shape)});
     }
     size_t next_copy = steps_.size();
+    result.outputs.reserve(outputs_.size());
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const Value& value = outputs_[i];
       View dense = run.view(value);
