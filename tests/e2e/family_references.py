@@ -21,10 +21,25 @@ def array(tensor):
     return tensor.detach().double().cpu().numpy()
 
 
+def pool_in_fp32(module, dtype):
+    def widen(_, arguments):
+        arguments[0]["token_embeddings"] = arguments[0]["token_embeddings"].float()
+
+    def narrow(_module, _arguments, features):
+        features["sentence_embedding"] = features["sentence_embedding"].to(dtype)
+
+    module.register_forward_pre_hook(widen)
+    module.register_forward_hook(narrow)
+
+
 @functools.lru_cache(maxsize=2)
 def load(kind, source, dtype):
     if kind in (SentenceTransformer, CrossEncoder, SparseEncoder):
-        return kind(str(source), device=DEVICE, model_kwargs={"dtype": dtype}).to(DEVICE)
+        model = kind(str(source), device=DEVICE, model_kwargs={"dtype": dtype}).to(DEVICE)
+        for module in model:
+            if "weightedmean" in getattr(module, "pooling_mode", ()):  # Its sums overflow fp16.
+                pool_in_fp32(module, dtype)
+        return model
     return kind.from_pretrained(source, dtype=dtype).to(DEVICE).requires_grad_(False)
 
 

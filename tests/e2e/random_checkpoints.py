@@ -75,6 +75,7 @@ def randomise(model):
 def check_16_bit_errors(what, ours, exact, theirs):
     """Against `exact`, we err at most twice as much as transformers in our type, on average and at worst."""
     assert ours.shape == exact.shape
+    assert np.isfinite(theirs).all(), "the library overflows, so it gives no bound"
     (our_rms, our_max), (their_rms, their_max) = (
         (np.sqrt(np.mean((result - exact) ** 2)), np.abs(result - exact).max()) for result in (ours, theirs)
     )
