@@ -149,6 +149,7 @@ class CudaBackend final : public Backend {
 
     const Plan& plan = slot.program->plan;
     BatchResult out = {.device_seconds = seconds_between(slot.started, slot.computed)};
+    out.outputs.reserve(plan.results.size());
     const auto* floats = reinterpret_cast<const float*>(slot.results.host.get());
     out.outputs.reserve(plan.results.size());
     for (const Result& result : plan.results) {
