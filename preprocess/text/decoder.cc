@@ -42,7 +42,8 @@ void tidy_spaces(std::string& text) {
 size_t malformed_size(std::string_view bytes) {
   const auto could_begin = [&](size_t size) {
     for (std::string whole(bytes.substr(0, size)); whole.size() < 4;) {
-      if (!find_invalid_utf8(whole += '\x80')) return true;
+      whole += '\x80';
+      if (!find_invalid_utf8(whole)) return true;
     }
     return false;
   };

@@ -9,7 +9,7 @@
 
 #include "preprocess/text/aligned_text.h"
 
-struct re_pattern_buffer;
+struct re_pattern_buffer;  // NOLINT(readability-identifier-naming): Oniguruma's.
 
 namespace fuseline::tokenize {
 

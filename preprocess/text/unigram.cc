@@ -1,9 +1,11 @@
 // The unigram language model: Viterbi's algorithm over a trie of the pieces.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <memory_resource>
 #include <span>
+#include <type_traits>
 #include <utility>
 
 #include "base/status.h"
@@ -18,6 +20,7 @@ namespace {
 
 // How far an unknown character scores below the least likely piece.
 constexpr double kUnknownPenalty = 10;
+constexpr float kLargestFloatScore = 100'000;
 
 Vocabulary take_spellings(std::vector<ScoredPiece>& pieces) {
   std::vector<Vocabulary::Entry> entries;
@@ -136,9 +139,18 @@ class Unigram final : public Model {
     return steps.back().score;
   }
 
+  // SentencePiece starts again from zero before fp32 grows too coarse.
+  void rebase_if_large(std::span<Step> ahead) const {
+    const Score base = ahead[0].score;
+    if (std::abs(base) <= kLargestFloatScore) return;
+    for (Step& step : ahead.first(std::min(ahead.size(), vocabulary_.longest_spelling() + 1)))
+      step.score -= base;
+  }
+
   // `steps` has one a byte and one more. Of equal scores, the longer last token wins.
   void find_best_steps(std::string_view word, std::span<Step> steps) const {
     for (size_t begin = 0, next = 0; begin < word.size(); begin = next) {
+      if constexpr (std::is_same_v<Score, float>) rebase_if_large(steps.subspan(begin));
       const auto offer = [&](size_t end, int32_t id, Score score) {
         const Score total = steps[begin].score + score;
         if (steps[end].size == 0 || total > steps[end].score)

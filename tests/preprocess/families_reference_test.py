@@ -134,6 +134,17 @@ def test_long_words(bin_dir, subject):
     subject.check(bin_dir, [f"a{unit * 30_000}b" for unit in ["x", "0", "哈", " ", "☃"]])
 
 
+def test_siglip_where_sentencepiece_restarts_its_scores(bin_dir, data_dir):
+    whole_file = (data_dir / "stsb" / "stsb-en-dev.csv").read_text(encoding="utf-8")
+    assert_same(bin_dir, model_folder("google/siglip-base-patch16-224"), [whole_file])
+
+
+def test_siglip2(bin_dir, tmp_path):
+    write_tokenizer("gemma3_text", tmp_path)
+    write_folder(tmp_path, {"tokenizer_config.json": {"tokenizer_class": "Siglip2Tokenizer"}})
+    assert_same(bin_dir, tmp_path, random_texts(FRAGMENTS, 200, 20))
+
+
 @pytest.mark.parametrize("family", sorted(set(WRITERS) - set(TRAINED)))
 def test_trained_tokenizers_of_random_checkpoints(bin_dir, tmp_path, family):
     subject = Subject(tmp_path, write_tokenizer(family, tmp_path))

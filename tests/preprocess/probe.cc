@@ -82,6 +82,7 @@ void decode_ids(const Tokenizer& tokenizer, const Flags& flags) {
     std::vector<int32_t> ids(frame->size() / sizeof(int32_t));
     if (!ids.empty()) std::memcpy(ids.data(), frame->data(), ids.size() * sizeof(int32_t));
     std::vector<std::string_view> spellings;
+    spellings.reserve(ids.size());
     for (const int32_t id : ids) spellings.push_back(tokenizer.token_text(id));
     const std::string& how = flags.at("decode");
     answer({}, {}, how == "join" ? tokenizer.join(spellings) : tokenizer.decode(ids, how == "skip_special"));

@@ -30,7 +30,7 @@ def real_char_map():
 
 
 def build(folder, model=None, added=(), **stages):
-    """Trains Unigram if `model` has "type": "Unigram", and otherwise BPE, then sets the other members of `model`."""
+    """Trains BPE, or Unigram if `model` has that type, and then sets the other members of `model`."""
     model = model or {}
     options = {"vocab_size": 800, "special_tokens": SPECIAL + BYTES, "show_progress": False}
     if model.get("type") == "Unigram":
