@@ -41,14 +41,33 @@ Encoding encode_with_prompt(const Tokenizer& tokenizer, std::string_view prompt,
   return encoding;
 }
 
+// The instruction and the query come first, so a cut at the beginning would take them before any of the
+// document. It is made as in a pair instead: of those, and the document with the space before it.
+Encoding encode_body(const Tokenizer& tokenizer, const PairTemplate& frame, std::string_view prompt,
+                     const PairInput& pair, const EncodeOptions& options) {
+  const std::string body = frame.body(prompt, pair.first, pair.second);
+  Encoding encoding = tokenizer.encode(body, options);
+  if (!encoding.truncated || options.side == TruncationSide::kRight || options.count_all) return encoding;
+
+  // A document that came in the template has lost its end.
+  const size_t lost = body.ends_with(pair.second) ? 0 : frame.suffix.size();
+  std::string_view question = std::string_view(body).substr(0, body.size() - (pair.second.size() - lost));
+  if (question.ends_with(' ')) question.remove_suffix(1);
+  encoding = tokenizer.encode_pair(question, std::string_view(body).substr(question.size()), options);
+  std::ranges::fill(encoding.type_ids, 0);
+  encoding.truncated = true;
+  return encoding;
+}
+
 // The body mixes the pair with words of the template's, so no token has offsets.
-Encoding encode_in_template(const TextReader& reader, const std::string& body, EncodeOptions options) {
+Encoding encode_in_template(const TextReader& reader, const PairTemplate& frame, std::string_view prompt,
+                            const PairInput& pair, EncodeOptions options) {
   const Encoding& prefix = reader.pair_prefix;
   const Encoding& suffix = reader.pair_suffix;
   const bool framed = std::exchange(options.add_special_tokens, false);
-  const size_t frame = framed ? prefix.ids.size() + suffix.ids.size() : 0;
-  options.max_tokens -= frame;
-  Encoding encoding = reader.tokenizer.encode(body, options);
+  const size_t fixed = framed ? prefix.ids.size() + suffix.ids.size() : 0;
+  options.max_tokens -= fixed;
+  Encoding encoding = encode_body(reader.tokenizer, frame, prompt, pair, options);
   for (TokenDetail& token : encoding.details) token.begin = token.end = 0;
   if (!framed) return encoding;
 
@@ -60,7 +79,7 @@ Encoding encode_in_template(const TextReader& reader, const std::string& body, E
   surround(&Encoding::ids);
   surround(&Encoding::type_ids);
   if (options.details) surround(&Encoding::details);
-  if (encoding.full_length > 0) encoding.full_length += frame;
+  if (encoding.full_length > 0) encoding.full_length += fixed;
   return encoding;
 }
 
@@ -70,9 +89,8 @@ Encoding encode_text(const Call& call, const CallInput& input, const EncodeOptio
   const auto* pair = std::get_if<PairInput>(&input);
   const bool templated = frame && pair != nullptr;
   try {
-    return templated
-               ? encode_in_template(reader, frame->body(call.prompt(), pair->first, pair->second), options)
-               : encode_with_prompt(reader.tokenizer, call.prompt(), input, options);
+    return templated ? encode_in_template(reader, *frame, call.prompt(), *pair, options)
+                     : encode_with_prompt(reader.tokenizer, call.prompt(), input, options);
   } catch (const Error&) {
     // Fails again if the caller's own text is at fault, with a byte position in that.
     encode_with_prompt(reader.tokenizer, "", input, options);

@@ -111,9 +111,8 @@ def test_a_prompt_goes_before_the_query(client, marco):
 
 @pytest.mark.parametrize("side", ["right", "left"])
 @pytest.mark.parametrize("instruction", [None, "Is it about bees?"])
-def test_qwen3s_template_outlasts_the_cut(client, tiny, side, instruction, monkeypatch):
+def test_qwen3s_template_and_query_outlast_the_cut(client, tiny, side, instruction):
     model, tokenizer = tiny.models["qwen"]
-    monkeypatch.setattr(tokenizer, "truncation_side", side)
     prefix, suffix = (tokenizer.encode(part, add_special_tokens=False) for part in (PREFIX, SUFFIX))
     yes, no = tokenizer.convert_tokens_to_ids(["yes", "no"])
     texts = [TEXTS[1], LONG]
@@ -122,14 +121,24 @@ def test_qwen3s_template_outlasts_the_cut(client, tiny, side, instruction, monke
     shown = client.call("Tokenize", [(QUERY, text) for text in texts], **options).tokenizations
 
     for rank in reply.ranks:
-        body = f"<Instruct>: {instruction or INSTRUCTION}\n<Query>: {QUERY}\n<Document>: {texts[rank.index]}"
-        room = 512 - len(prefix) - len(suffix)
-        ids = prefix + tokenizer.encode(body, truncation=True, max_length=room) + suffix
+        question = f"<Instruct>: {instruction or INSTRUCTION}\n<Query>: {QUERY}\n<Document>:"
+        body = tokenizer.encode(f"{question} {texts[rank.index]}")
+        excess = max(len(prefix + body + suffix) - 512, 0)
+        cut = len(tokenizer.encode(question)) if side == "left" else len(body) - excess
+        ids = prefix + body[:cut] + body[cut + excess :] + suffix
         with torch.inference_mode():
             chance = model(torch.tensor([ids])).logits[0, -1, [no, yes]].softmax(0)[1].item()
         assert [token.id for token in shown[rank.index].tokens] == ids
         assert (rank.token_count, rank.truncated) == (len(ids), rank.index == 1)
         assert rank.score == pytest.approx(chance, abs=1e-4)
+
+
+def test_a_pair_that_comes_in_the_template_is_cut_alike(client):
+    written = (f"{PREFIX}<Instruct>: {INSTRUCTION}\n<Query>: {QUERY}\n", f"<Document>: {LONG}{SUFFIX}")
+    (shown,) = client.call("Tokenize", [written], model="qwen", truncation="TRUNCATION_LEFT").tokenizations
+    spelt = "".join(token.text for token in shown.tokens).replace("Ġ", " ").replace("Ċ", "\n")
+    assert len(shown.tokens) == 512 and shown.truncated
+    assert spelt.startswith(written[0]) and spelt.endswith(LONG[-50:] + SUFFIX)
 
 
 def test_a_refusal_counts_the_templates_tokens(client):
