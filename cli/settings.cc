@@ -32,6 +32,9 @@ std::vector<int> parse_ints(std::string_view value, int least, int most) {
 std::string parse_pooling(std::string_view value) {
   constexpr std::array<std::string_view, 8> kModes = {
       "", "cls", "mean", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens", "splade"};
+  if (const size_t plus = value.find('+'); plus != std::string_view::npos) {
+    return parse_pooling(value.substr(0, plus)) + '+' + parse_pooling(value.substr(plus + 1));
+  }
   std::string name = ascii_lower(trimmed(value));
   if (std::ranges::find(kModes, name) != kModes.end()) return name;
   std::ranges::replace(name, '_', '-');

@@ -20,6 +20,7 @@ POOLINGS = {
     "cls": "cls",
     "Last-Token": "lasttoken",
     "max": "max",
+    "weighted-mean+CLS": "weightedmean+cls",
     "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
 }
 TOKENS = {"output": "EMBED_OUTPUT_TOKENS"}
@@ -125,7 +126,7 @@ def test_pooling_leaves_out_the_prompt(client, tiny, options):
 @pytest.mark.parametrize(("flag", "mode"), POOLINGS.items())
 def test_the_pooling_option_sets_the_mode(client, tiny, flag, mode):
     model = SentenceTransformer(str(tiny.root / "masked"), device="cpu")
-    model[1].pooling_mode = mode
+    model[1].pooling_mode = tuple(mode.split("+"))
     np.testing.assert_allclose(client.embed(TEXTS, model=flag), model.encode(TEXTS), atol=1e-4)
     assert client.models()[flag].pooling == mode
 
