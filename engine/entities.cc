@@ -37,8 +37,11 @@ struct Label {
   bool begins() const { return name.starts_with("B-"); }
   // What must be equal for words to join.
   std::string_view type() const { return name.substr(begins() || name.starts_with("I-") ? 2 : 0); }
-  // An entity's name loses any prefix, the "S-" of the BIOES scheme too.
-  std::string_view entity() const { return name.substr(name.find('-') + 1); }
+  // An entity's name loses the prefix of any scheme, such as the "S-" of BIOES. Other hyphens are its own.
+  std::string_view entity() const {
+    const bool prefixed = name.find('-') == 1 && name.find_first_of("BIESLUM") == 0;
+    return name.substr(prefixed ? 2 : 0);
+  }
 };
 
 Label best_label(std::span<const float> logits, std::span<const std::string> labels) {

@@ -50,10 +50,16 @@ const LoadedModel& find_model(const LoadedModels& models, const Request& request
   if (!request.model.empty()) return named_model(models, request.model);
 
   const auto does_task = [&](const auto& model) { return does(model->info, task); };
-  const auto fits = [&](const auto& model) {
+  const auto could = [&](const auto& model) {
     const auto taken = [&](const CallInput& input) { return takes_kind(model->info, input); };
     return does_task(model) && std::ranges::all_of(request.inputs, taken);
   };
+  // A reranker classifies too, but yields to a model that is there for that.
+  const auto made_for_it = [&](const auto& model) {
+    return could(model) && model->info.tasks.front() == task;
+  };
+  const bool has_specialist = std::ranges::any_of(models, made_for_it);
+  const auto fits = [&](const auto& model) { return has_specialist ? made_for_it(model) : could(model); };
   if (std::ranges::count_if(models, fits) > 1) {
     fail(Code::kInvalidArgument, "the call names no model, and several can {}; name one of {}", verb(task),
          names_of(models, fits));
@@ -83,10 +89,11 @@ bool takes_kind(const ModelInfo& model, const CallInput& input) {
 }
 
 std::string_view find_prompt(const ModelInfo& model, const Request& request) {
-  if (request.prompt && !request.prompt_name.value_or("").empty()) {
+  const bool named = !request.prompt_name.value_or("").empty();
+  if (named && !request.prompt.value_or("").empty()) {
     fail(Code::kInvalidArgument, "the call has both a prompt and a prompt's name; send one of them");
   }
-  if (request.prompt) return model.takes_text ? *request.prompt : "";
+  if (request.prompt && !named) return model.takes_text ? *request.prompt : "";
   const std::string_view wanted = request.prompt_name.value_or(model.default_prompt_name);
   if (wanted.empty()) return "";
   if (const auto found = model.prompts.find(wanted); found != model.prompts.end()) return found->second;

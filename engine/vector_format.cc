@@ -55,6 +55,7 @@ PackedVectors pack_vectors(VectorFormat format, std::span<const float> values, s
   const bool int8 = format == VectorFormat::kInt8;
   PackedVectors packed;
   packed.bytes.reserve(int8 ? values.size() : values.size() / 8 + 1);
+  if (int8 && width == 0) packed.scales = {0};
   for (; !values.empty(); values = values.subspan(width)) {
     (int8 ? append_int8 : append_signs)(values.first(width), packed);
   }

@@ -20,7 +20,8 @@ struct PackedVectors {
   std::vector<float> scales;  // For kInt8, one a vector.
 };
 
-// `values` is [vectors, width], and finite. Throws kInvalidArgument for one beyond the range of fp16.
+// `values` is [vectors, width], and finite; a width of 0 is one empty sparse vector. Throws kInvalidArgument
+// for one beyond the range of fp16.
 PackedVectors pack_vectors(VectorFormat format, std::span<const float> values, size_t width);
 
 }  // namespace fuseline

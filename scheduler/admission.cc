@@ -19,11 +19,10 @@ struct Resource {
 
 Status check(const std::string& model, const Resource& r) {
   if (r.asked > r.limit) {
-    return {
-        Code::kInvalidArgument,
-        text(
-            "the call has {0} {1}, but the queue of {2} holds {3}; split the call, or raise --max-queued-{1}",
-            r.asked, r.unit, model, r.limit)};
+    return {Code::kInvalidArgument,
+            text("the call has {0} {1}{4}, but the queue of {2} holds {3}; split the call, or raise "
+                 "--max-queued-{1}",
+                 r.asked, r.unit, model, r.limit, r.unit == "bytes" ? " with room for its results" : "")};
   }
   if (r.in_use == 0 || r.limit - r.in_use - r.asked >= (r.held + r.asked) / kHeldPerFree) return {};
   return {

@@ -133,6 +133,8 @@ TEST_F(Embedder, PoolingMayLeaveThePromptOut) {
   EXPECT_EQ(describe(rig_.embed({.inputs = inputs_, .prompt = endless}).status), "ok");
   EXPECT_THAT(rig_.embed({.inputs = inputs_, .prompt_name = "query", .prompt = "a"}).status.message,
               HasSubstr("both a prompt and"));
+  EXPECT_THAT(rig_.embed({.inputs = inputs_, .prompt_name = "bees", .prompt = ""}).status.message,
+              HasSubstr("no prompt called"));
 }
 
 TEST_F(Embedder, ASparseVectorIsTheDenseOneWithoutItsZeros) {
@@ -206,6 +208,10 @@ TEST(VectorFormats, Int8ScalesEachVectorAlone) {
   EXPECT_EQ(std::vector<int8_t>(packed.bytes.begin(), packed.bytes.end()),
             (std::vector<int8_t>{127, -64, 2, 0, 0, 0, -127, 0, 13}));
   EXPECT_THAT(packed.scales, near({2, 0, 0}));
+}
+
+TEST(VectorFormats, AnEmptySparseVectorHasAScale) {
+  EXPECT_EQ(pack_vectors(VectorFormat::kInt8, {}, 0).scales, std::vector<float>{0});
 }
 
 TEST(VectorFormats, EachBinaryVectorStartsOnAByte) {

@@ -75,6 +75,14 @@ TEST_F(Labels, EachTaskTakesItsOwnModelsAndInputs) {
   EXPECT_EQ(rig_.device.sequences, 0);
 }
 
+TEST_F(Labels, ARerankerClassifiesUnaskedOnlyWhereNoOtherModelDoes) {
+  load_reranker();
+  load("moods", "Sequence", {{"0", "\"calm\""}, {"1", "\"glad\""}});
+  const Request request{.inputs = {PairInput{"a", "cat"}}};
+  EXPECT_EQ(rig_.classify(request).model->name, "moods");
+  EXPECT_EQ(rig_.rerank(request).model->name, "ranker");
+}
+
 TEST_F(Labels, SpansCountBytesAndCodePoints) {
   load_tagger();  // Each of its labels begins an entity, so each word is one.
   const TagReply reply =
@@ -118,6 +126,8 @@ TEST(Entities, WordsJoinUntilATypeChangesOrBegins) {
 TEST(Entities, LabelsNeedNoPrefix) {
   EXPECT_THAT(entities_of({"NOUN", "NOUN", "S-ORG", "B-e-mail", "I-e-mail", "O"}),
               ElementsAre("NOUN 0-2 1.00", "ORG 2-3 1.00", "e-mail 3-5 1.00"));
+  EXPECT_THAT(entities_of({"date-of-birth", "e-mail"}),
+              ElementsAre("date-of-birth 0-1 1.00", "e-mail 1-2 1.00"));
 }
 
 }  // namespace
