@@ -106,9 +106,9 @@ Encoder dinov2_encoder(Draft& draft) {
   return pre_norm_encoder(draft.pass, x, layers, shape.norm(weights, "layernorm"));
 }
 
-// The classifier reads the class token beside the mean of the patches. That mean is (mean of all rows *
-// (patches
-// + 1) - class token) / patches, so the matrix is changed to read the mean of all rows.
+// The classifier reads the class token beside the mean of the patches. That mean is
+// (mean of all rows * (patches + 1) - class token) / patches, so the matrix is changed to read the mean of
+// all rows.
 Value dinov2_head(Draft& draft, const Encoder& encoder) {
   const Value pooled = draft.pass.pool(
       {.in = encoder(Reads::kEveryToken), .pooling = Pooling::kFirst, .also = {Pooling::kMean}});
