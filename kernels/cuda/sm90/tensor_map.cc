@@ -27,11 +27,12 @@ CUtensorMap encode(void* data, int stride, const std::array<cuuint64_t, kRank>& 
                                              2 * round_up<cuuint64_t>(sizes[0], kVector)};
   const std::array<cuuint32_t, 4> tile = {kTileColumns, static_cast<cuuint32_t>(tile_rows), 1, 1};
   const std::array<cuuint32_t, 4> steps = {1, 1, 1, 1};
+  // A GEMM soon wants the next 64 columns too, but in attention they are another block's head.
+  const auto fetch = kRank == 2 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   CUtensorMap map;
-  const CUresult result =
-      encoder(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank, data, sizes.data(), strides.data(), tile.data(),
-              steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result = encoder(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank, data, sizes.data(),
+                                  strides.data(), tile.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                  CU_TENSOR_MAP_SWIZZLE_128B, fetch, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     fail(Code::kInternal, "the driver refused a tensor map of {} columns with stride {}: error {}", sizes[0],
          stride, static_cast<int>(result));
