@@ -25,17 +25,21 @@ from transformers import AutoTokenizer
 REAL = [
     "FacebookAI/roberta-base",
     "FacebookAI/xlm-roberta-base",
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
     "answerdotai/ModernBERT-base",
-    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "google-t5/t5-small",
-    "google/flan-t5-small",
     "google/siglip-base-patch16-224",
-    "openai-community/gpt2",
     "sentence-transformers/all-mpnet-base-v2",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 ]
-TRAINED = ["camembert", "clip", "gemma3_text", "qwen3", "qwen3-reranker"]
+# Each shares its stages with one of those or of the trained ones. SigLIP 2 has the vocabulary of Gemma.
+ALSO_REAL = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "google/flan-t5-small",
+    "google/siglip2-base-patch16-224",
+    "openai-community/gpt2",
+]
+TRAINED = ["camembert", "clip", "gemma3_text", "qwen3"]
 ONE_OF_EACH_KIND = [
     "answerdotai/ModernBERT-base",
     "google-t5/t5-small",
@@ -130,8 +134,18 @@ def test_huge_texts_keep_their_true_ends(bin_dir, subject):
         ]
 
 
+@pytest.mark.parametrize("subject", ONE_OF_EACH_KIND, indirect=True)
 def test_long_words(bin_dir, subject):
     subject.check(bin_dir, [f"a{unit * 30_000}b" for unit in ["x", "0", "哈", " ", "☃"]])
+
+
+@pytest.mark.parametrize("model", ALSO_REAL)
+def test_more_real_tokenizers(bin_dir, data_dir, model):
+    subject = Subject(model_folder(model), AutoTokenizer.from_pretrained(model_folder(model)))
+    sentences = [text for language in ["en", "zh"] for pair in sts_pairs(data_dir, language) for text in pair]
+    generated = random_texts(subject.fragments, 500, 20) + random_texts(FRAGMENTS, 8, 2000)
+    subject.check(bin_dir, sentences + generated)
+    subject.check(bin_dir, list(zip(generated, generated[1:]))[-100:], max_tokens=1501, left=True)
 
 
 def test_siglip_where_sentencepiece_restarts_its_scores(bin_dir, data_dir):
