@@ -14,12 +14,16 @@ dependencies:
       - grpcio-health-checking==1.86.0
       - grpcio-reflection==1.86.0
       - grpcio-tools==1.86.0
+      - hatchling==1.33.0
       - huggingface-hub==1.33.0
       - onnxruntime==1.32.0
+      - pandas==3.1.2
       - prometheus-client==0.27.0
+      - pyarrow==27.0.0
       - pytest==9.2.0
       - safetensors==0.8.0
       - sentence-transformers==6.0.1
       - sentencepiece==0.2.3
       - tokenizers==0.23.3
+      - tqdm==4.70.2
       - transformers==5.17.0

@@ -1,0 +1,1 @@
+"""`python -m fuseline embed`: from a file or folder to shards of vectors."""

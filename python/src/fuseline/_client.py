@@ -1,0 +1,142 @@
+"""The client for threads."""
+
+# A str is also an iterable, and the overload for a lone input must win.
+# mypy: disable-error-code="overload-overlap"
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+
+from . import _tasks as tasks
+from ._connection import Connection
+from ._errors import InputError
+from ._inputs import Input, One, as_many, is_one, prepare
+from ._options import ClassifyOptions, EmbedOptions, Options, RerankOptions, TokenizeOptions, VectorOptions
+from ._results import Array, Classification, Model, Rank, SparseVector, Tagging, Tokenization
+from ._run import Run
+from ._tasks import R, Task
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+_END = object()
+
+
+class Client(Connection):
+    """Calls a Fuseline server. Threads may share one.
+
+    Each method takes any iterable of inputs and keeps their order. A lone text or image gets a lone result.
+    """
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def embed(self, inputs: One | Iterable[Input], **options: Unpack[EmbedOptions]) -> Array:
+        """A row for each input, or a vector for a lone one."""
+        task = tasks.embed(options)
+        vectors = self._all(task, inputs)
+        if is_one(inputs):
+            return vectors[0]
+        return np.stack(vectors) if vectors else tasks.no_vectors(task, self.models(), self.model)
+
+    @overload
+    def embed_each(
+        self, inputs: Iterable[Input], *, keep_going: Literal[False] = False, **options: Unpack[EmbedOptions]
+    ) -> Iterator[Array]: ...
+    @overload
+    def embed_each(
+        self, inputs: Iterable[Input], *, keep_going: bool, **options: Unpack[EmbedOptions]
+    ) -> Iterator[Array | InputError]: ...
+    def embed_each(
+        self, inputs: Iterable[Input], *, keep_going: bool = False, **options: Unpack[EmbedOptions]
+    ) -> Iterator[Array | InputError]:
+        """Each vector in turn, in constant memory. With `keep_going`, a bad input gives its error instead."""
+        return self._each(tasks.embed(options), inputs, keep_going)
+
+    @overload
+    def embed_sparse(self, inputs: One, **options: Unpack[VectorOptions]) -> SparseVector: ...
+    @overload
+    def embed_sparse(
+        self, inputs: Iterable[Input], **options: Unpack[VectorOptions]
+    ) -> list[SparseVector]: ...
+    def embed_sparse(self, inputs: Any, **options: Unpack[VectorOptions]) -> Any:
+        """For each input, the values of its vector that are not 0. Needs a SPLADE model."""
+        return self._shaped(tasks.embed_sparse(options), inputs)
+
+    @overload
+    def embed_tokens(self, inputs: One, **options: Unpack[EmbedOptions]) -> Array: ...
+    @overload
+    def embed_tokens(self, inputs: Iterable[Input], **options: Unpack[EmbedOptions]) -> list[Array]: ...
+    def embed_tokens(self, inputs: Any, **options: Unpack[EmbedOptions]) -> Any:
+        """For each input, a matrix with a row for each of its tokens."""
+        return self._shaped(tasks.embed_tokens(options), inputs)
+
+    def rerank(self, query: str, texts: Iterable[str], **options: Unpack[RerankOptions]) -> list[Rank]:
+        """How well each text answers the query, the best first."""
+        return tasks.best_first(self._all(tasks.rerank(query, options), texts), options)
+
+    @overload
+    def classify(self, inputs: One, **options: Unpack[ClassifyOptions]) -> Classification: ...
+    @overload
+    def classify(
+        self, inputs: Iterable[Input], **options: Unpack[ClassifyOptions]
+    ) -> list[Classification]: ...
+    def classify(self, inputs: Any, **options: Unpack[ClassifyOptions]) -> Any:
+        """For each input, its labels and their scores."""
+        return self._shaped(tasks.classify(options), inputs)
+
+    @overload
+    def tag(self, inputs: One, **options: Unpack[Options]) -> Tagging: ...
+    @overload
+    def tag(self, inputs: Iterable[Input], **options: Unpack[Options]) -> list[Tagging]: ...
+    def tag(self, inputs: Any, **options: Unpack[Options]) -> Any:
+        """For each text, its entities."""
+        return self._shaped(tasks.tag(options), inputs)
+
+    @overload
+    def tokenize(self, inputs: One, **options: Unpack[TokenizeOptions]) -> Tokenization: ...
+    @overload
+    def tokenize(self, inputs: Iterable[Input], **options: Unpack[TokenizeOptions]) -> list[Tokenization]: ...
+    def tokenize(self, inputs: Any, **options: Unpack[TokenizeOptions]) -> Any:
+        """For each text or pair, the tokens that the model makes of it."""
+        return self._shaped(tasks.tokenize(options), inputs)
+
+    def models(self) -> list[Model]:
+        """The models that the server has loaded."""
+        return self._shaped(tasks.LIST_MODELS, "")
+
+    def _shaped(self, task: Task[R], inputs: Any) -> Any:
+        results = self._all(task, inputs)
+        return results[0] if is_one(inputs) else results
+
+    def _all(self, task: Task[R], inputs: Any) -> list[R]:
+        return list(self._each(task, inputs))
+
+    def _each(self, task: Task[R], inputs: Any, keep_going: bool = False) -> Generator[Any, None, None]:
+        inputs = as_many(inputs)
+        values = iter(inputs)
+        woken = threading.Event()
+        with Run(self, task, woken.set) as run, self._bar(inputs) as bar:
+            while not run.done:
+                woken.wait(run.pause())
+                woken.clear()
+                while run.wants_input:
+                    if (value := next(values, _END)) is _END:
+                        run.end()
+                    elif run.add(prepare(task.encode, run.added, value)):
+                        break
+                for result in run.step():
+                    if isinstance(result, InputError) and not keep_going:
+                        raise result
+                    bar.update()
+                    yield result
