@@ -54,7 +54,7 @@ def started(source, out, address):
     before = len(list(out.glob("shard-*")))
     flags = ["--server", address, "--model", "bert", "--shard-size", "25", "--batch-size", "4"]
     env = os.environ | {"PYTHONPATH": str(Path(fuseline.__file__).parents[1])}
-    command = [sys.executable, "-m", "fuseline", "embed", source, out, *flags]
+    command = [sys.executable, "-m", "fuseline", "embed", source, out, *flags, f"--patience={PATIENCE}"]
     with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as job:
         try:
             wait_until(

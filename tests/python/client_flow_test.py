@@ -121,7 +121,7 @@ def test_small_limits_of_a_real_server(serve, checkpoints, raw):
         fuseline.Client(small.address, concurrency=16) as client,
     ):
         assert_array_equal(client.embed(texts), raw.embed(texts))
-        assert "resource_exhausted" in small.metrics_text().lower()
+        assert small.metric("fuseline_calls_total", status="resource_exhausted") > 0
         with pytest.raises(fuseline.InputError, match="input 2 is too large for the server"):
             client.embed(["a", "b", "cat " * 1000, "c"])
 

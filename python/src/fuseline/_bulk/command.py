@@ -2,16 +2,18 @@
 
 import argparse
 import dataclasses
+import logging
 import signal
 import sys
 from pathlib import Path
 
-from tqdm.contrib.logging import logging_redirect_tqdm
+from tqdm import tqdm
 
 from .. import _options
 from .._client import Client
 from .._connection import DEFAULT_ADDRESS
 from .._errors import Error, JobError
+from .._run import log
 from .files import FORMATS
 from .identity import check_same
 from .job import Job
@@ -95,7 +97,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _say(text: str) -> None:
-    print(text, file=sys.stderr)
+    tqdm.write(text, file=sys.stderr)  # Above the bar, if there is one.
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(record.getMessage())
 
 
 def _embed(args: argparse.Namespace) -> None:
@@ -113,7 +120,7 @@ def _embed(args: argparse.Namespace) -> None:
     )
     if not args.input.exists():  # Before a folder is made for it.
         raise JobError(f"{args.input} does not exist")
-    with client, Store(args.out) as store, logging_redirect_tqdm():
+    with client, Store(args.out) as store:
         _say(f"Reading {args.input}")
         source = Source(args.input, reading)
         settings = ", ".join(f"{name} {value!r}" for name, value in source.settings.items())
@@ -141,6 +148,7 @@ def _embed(args: argparse.Namespace) -> None:
 def main(arguments: list[str] | None = None) -> int:
     args = _parser().parse_args(arguments)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    log.addHandler(warnings := _Warnings())
     try:
         _embed(args)
     except (Error, OSError, ValueError) as error:
@@ -150,5 +158,6 @@ def main(arguments: list[str] | None = None) -> int:
         _say("Stopped. Run the same command to resume.")
         return 130
     finally:
+        log.removeHandler(warnings)
         signal.signal(signal.SIGTERM, previous)
     return 0
