@@ -25,6 +25,8 @@ endfunction()
 set(sources "")
 generate(fuseline/v1/inference SERVICE)
 generate(grpc/health/v1/health)
+generate(inference/kserve)
+generate(tei/v1/tei)
 
 fuseline_library(proto ${sources})
 target_include_directories(fuseline_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
