@@ -11,6 +11,7 @@ dependencies:
   - pkg-config=0.29.2
   # Server
   - cli11=2.7.2
+  - libboost-headers=1.91.0
   - libgrpc=1.83.1
   - libprotobuf=7.35.1
   - nlohmann_json=3.12.0

@@ -1,6 +1,7 @@
 fuseline_library(engine
   batching.cc
   call_state.cc
+  decode_call.cc
   embed_call.cc
   engine.cc
   entities.cc

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -88,6 +89,11 @@ struct TokenizeOptions {
   bool add_special_tokens = true;
 };
 
+// Every input must be token ids.
+struct DecodeOptions {
+  bool skip_special_tokens = true;
+};
+
 // A call's parts can overlap, so the three need not add up to the total.
 struct Timings {
   Duration preprocess{};  // From admission until its last input was tokenised or decoded.
@@ -163,6 +169,10 @@ struct TokenizeReply : Reply {
   // One an input, with details. Offsets are bytes of the caller's own text; a prompt's tokens have 0 for
   // both. With `Request::truncate` these are the tokens that the model would see, and without it all of them.
   std::vector<Encoding> encodings;
+};
+
+struct DecodeReply : Reply {
+  std::vector<std::string> texts;  // One an input; valid UTF-8.
 };
 
 // Runs exactly once, for refusals too, on any thread, and possibly before the call returns. It must not throw

@@ -262,6 +262,10 @@ CallHandle Engine::tokenize(Request request, const TokenizeOptions& options, Cal
   return core_->call(std::nullopt, std::move(request), options, std::move(done));
 }
 
+CallHandle Engine::decode(Request request, const DecodeOptions& options, Callback<DecodeReply> done) {
+  return core_->call(std::nullopt, std::move(request), options, std::move(done));
+}
+
 void Engine::close() { core_->scheduler_.close(); }
 void Engine::cancel_all(const Status& reason) { core_->scheduler_.cancel_all(reason); }
 void Engine::drain() { core_->drain(); }
@@ -283,6 +287,8 @@ std::vector<DeviceStats> Engine::devices() const {
   for (const auto& executor : core_->executors_) stats.push_back(executor->stats());
   return stats;
 }
+
+int Engine::threads() const { return core_->options_.threads; }
 
 const std::string& Engine::device_reason() const { return core_->choice_.reason; }
 

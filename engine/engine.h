@@ -59,6 +59,7 @@ class Engine {
   CallHandle classify(Request request, const ClassifyOptions& options, Callback<ClassifyReply> done);
   CallHandle tag(Request request, const TagOptions& options, Callback<TagReply> done);
   CallHandle tokenize(Request request, const TokenizeOptions& options, Callback<TokenizeReply> done);
+  CallHandle decode(Request request, const DecodeOptions& options, Callback<DecodeReply> done);
 
   // Refuses new calls with kUnavailable. Accepted ones run to their end.
   void close();
@@ -70,6 +71,7 @@ class Engine {
   std::vector<const ModelInfo*> models() const;  // In the order of loading.
   ModelLoad queued(const ModelInfo& model) const;
   std::vector<DeviceStats> devices() const;
+  int threads() const;  // What --threads came to.
   // Why these devices were taken, for the log.
   const std::string& device_reason() const;
   // Who decodes JPEGs, for the log; empty while no model takes images.

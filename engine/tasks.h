@@ -18,6 +18,8 @@ std::shared_ptr<Call> make_call(Request request, const TagOptions& options, Call
                                 CallCounter& counter);
 std::shared_ptr<Call> make_call(Request request, const TokenizeOptions& options, Callback<TokenizeReply> done,
                                 CallCounter& counter);
+std::shared_ptr<Call> make_call(Request request, const DecodeOptions& options, Callback<DecodeReply> done,
+                                CallCounter& counter);
 
 // What those calls share.
 template <typename Options, typename ReplyType>

@@ -98,14 +98,6 @@ Encoding encode_text(const Call& call, const CallInput& input, const EncodeOptio
   }
 }
 
-void require_below(std::span<const int32_t> ids, int limit, std::string_view what, const Call& call,
-                   size_t index) {
-  const auto bad = std::ranges::find_if(ids, [limit](int32_t id) { return id < 0 || id >= limit; });
-  if (bad == ids.end()) return;
-  fail(Code::kInvalidArgument, "input {} has {} {} at position {}, but those of {} run from 0 to {}", index,
-       what, *bad, bad - ids.begin(), call.model().info.name, limit - 1);
-}
-
 // Ids that are too many are cut as their text would be: the special token at the cut end stays.
 Encoding take_ids(const Call& call, size_t index, const TokenInput& input, const EncodeOptions& options) {
   const TextReader& reader = call.model().reader();
@@ -138,6 +130,14 @@ Encoding take_ids(const Call& call, size_t index, const TokenInput& input, const
 }
 
 }  // namespace
+
+void require_below(std::span<const int32_t> ids, int limit, std::string_view what, const Call& call,
+                   size_t index) {
+  const auto bad = std::ranges::find_if(ids, [limit](int32_t id) { return id < 0 || id >= limit; });
+  if (bad == ids.end()) return;
+  fail(Code::kInvalidArgument, "input {} has {} {} at position {}, but those of {} run from 0 to {}", index,
+       what, *bad, bad - ids.begin(), call.model().info.name, limit - 1);
+}
 
 Encoding encode_for_model(const Call& call, size_t index, bool details) {
   const LoadedModel& model = call.model();

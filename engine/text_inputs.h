@@ -6,6 +6,10 @@
 
 namespace fuseline {
 
+// Throws kInvalidArgument unless each of input `index`'s `ids` is from 0 to below `limit`. `what` names one.
+void require_below(std::span<const int32_t> ids, int limit, std::string_view what, const Call& call,
+                   size_t index);
+
 // Input `index` of the call, as ids that lie inside the model's tables and limit. Throws kInvalidArgument.
 // The offsets of `details` are those of the caller's own text.
 Encoding encode_for_model(const Call& call, size_t index, bool details = false);

@@ -1,26 +1,30 @@
+find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
 fuseline_library(server
   address.cc
   escape.cc
+  gateway.cc
   grpc_server.cc
   log.cc
   metrics.cc
   metrics_server.cc
   native_messages.cc
+  tei.cc
   version.cc
   wire_checks.cc
 )
 target_link_libraries(fuseline_server
   PUBLIC fuseline_engine
   PRIVATE fuseline_proto gRPC::grpc++_reflection utf8_range::utf8_validity absl::log_globals absl::log_initialize
-          absl::log_sink_registry prometheus-cpp::pull spdlog::spdlog
+          absl::log_sink_registry OpenSSL::Crypto prometheus-cpp::pull spdlog::spdlog
 )
 set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS FUSELINE_VERSION="${PROJECT_VERSION}")
 # Most of these files' compile time goes to the same headers.
 set_target_properties(fuseline_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(grpc_server.cc native_messages.cc wire_checks.cc PROPERTIES UNITY_GROUP grpc)
-set_source_files_properties(address.cc escape.cc log.cc metrics.cc metrics_server.cc PROPERTIES UNITY_GROUP rest)
+set_source_files_properties(address.cc escape.cc gateway.cc log.cc metrics.cc metrics_server.cc tei.cc
+  PROPERTIES UNITY_GROUP rest)
 # GCC takes a file in a unity build for a header.
 target_compile_options(fuseline_server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

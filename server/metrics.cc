@@ -20,7 +20,8 @@ using prometheus::Counter;
 using prometheus::Histogram;
 using prometheus::Labels;
 
-constexpr size_t kMethods = static_cast<size_t>(Method::kTokenize) + 1;
+constexpr size_t kMethods = static_cast<size_t>(Method::kDecode) + 1;
+constexpr size_t kProtocols = static_cast<size_t>(Protocol::kCohere) + 1;
 constexpr size_t kCodes = static_cast<size_t>(Code::kInternal) + 1;
 
 // 1, 2 and 5 times each power of ten from 10^first, up to 10^last.
@@ -91,21 +92,30 @@ struct SuccessSeries {
   Histogram *preprocess, *queue, *compute, *total;
 };
 
-// The calls of one method to one model.
-struct CallSeries {
-  Counter& calls(Code code) {
+// A counter for each status, made when it is first asked for.
+struct StatusCounters {
+  Counter& of(Code code) {
     std::atomic<Counter*>& slot = by_code.at(static_cast<size_t>(code));
     if (slot == nullptr) {
       // Two threads that race here are given the same series.
       Maker with_status = make;
       with_status.labels["status"] = code_name(code);
-      slot = with_status.counter("fuseline_calls_total", "Calls that have ended.");
+      slot = with_status.counter(name, help);
     }
     return *slot;
   }
 
   Maker make;
+  const char* name;
+  const char* help;
   std::array<std::atomic<Counter*>, kCodes> by_code{};
+};
+
+// The calls of one method to one model.
+struct CallSeries {
+  explicit CallSeries(const Maker& make) : calls{make, "fuseline_calls_total", "Calls that have ended."} {}
+
+  StatusCounters calls;
   std::optional<SuccessSeries> success;  // Absent if the model does not serve the method.
 };
 
@@ -156,20 +166,35 @@ struct BatchSeries {
 
 bool serves(const ModelInfo& model, Method method) {
   constexpr std::array kTasks = {Task::kEmbed, Task::kRerank, Task::kClassify, Task::kTag};
-  return method == Method::kTokenize ? model.takes_text
-                                     : model.serves(kTasks.at(static_cast<size_t>(method)));
+  return static_cast<size_t>(method) < kTasks.size() ? model.serves(kTasks.at(static_cast<size_t>(method)))
+                                                     : model.takes_text;
 }
 
 }  // namespace
 
 std::string_view method_name(Method method) {
-  constexpr std::array<std::string_view, kMethods> kNames = {"embed", "rerank", "classify", "tag",
-                                                             "tokenize"};
+  constexpr std::array<std::string_view, kMethods> kNames = {"embed", "rerank",   "classify",
+                                                             "tag",   "tokenize", "decode"};
   return kNames.at(static_cast<size_t>(method));
+}
+
+std::string_view protocol_name(Protocol protocol) {
+  constexpr std::array<std::string_view, kProtocols> kNames = {
+      "native_grpc", "native_http", "kserve_grpc", "tei_grpc", "tei_http", "openai", "cohere"};
+  return kNames.at(static_cast<size_t>(protocol));
 }
 
 class Metrics::Series {
  public:
+  void add_protocols() {
+    for (size_t i = 0; i < kProtocols * kMethods; ++i) {
+      const Labels labels = {{"protocol", std::string(protocol_name(static_cast<Protocol>(i / kMethods)))},
+                             {"method", std::string(method_name(static_cast<Method>(i % kMethods)))}};
+      protocols.emplace_back(Maker{registry.get(), labels}, "fuseline_protocol_calls_total",
+                             "Calls that have ended, by the protocol that they came by.");
+    }
+  }
+
   // `model` is null for the calls that reached none.
   void add_calls(const ModelInfo* model) {
     for (size_t i = 0; i < kMethods; ++i) {
@@ -178,22 +203,27 @@ class Metrics::Series {
                              {"method", std::string(method_name(method))}};
       CallSeries& series = calls.emplace_back(Maker{registry.get(), labels});
       if (model == nullptr || !serves(*model, method)) continue;
-      series.success.emplace(series.make);
+      series.success.emplace(series.calls.make);
       // rate() misses the first event of a series that appears with it.
       for (const Code code :
            {Code::kOk, Code::kInvalidArgument, Code::kResourceExhausted, Code::kDeadlineExceeded,
             Code::kCancelled, Code::kUnavailable, Code::kInternal}) {
-        series.calls(code);
+        series.calls.of(code);
       }
     }
   }
 
   std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
-  std::deque<CallSeries> calls;     // [1 + models, methods]
-  std::deque<BatchSeries> batches;  // [models]
+  std::deque<CallSeries> calls;          // [1 + models, methods]
+  std::deque<StatusCounters> protocols;  // [protocols, methods]
+  std::deque<BatchSeries> batches;       // [models]
 };
 
-Metrics::Metrics() : series_(std::make_unique<Series>()) { series_->add_calls(nullptr); }
+Metrics::Metrics() : series_(std::make_unique<Series>()) {
+  series_->add_calls(nullptr);
+  series_->add_protocols();
+}
+
 Metrics::~Metrics() = default;
 
 void Metrics::set_models(std::span<const ModelInfo* const> models) {
@@ -203,10 +233,13 @@ void Metrics::set_models(std::span<const ModelInfo* const> models) {
   }
 }
 
-void Metrics::record_call(Method method, const Reply& reply) {
+void Metrics::record_call(Method method, const Reply& reply, Protocol protocol) {
   const size_t row = reply.model != nullptr ? reply.model->index + 1 : 0;
   CallSeries& series = series_->calls.at(row * kMethods + static_cast<size_t>(method));
-  series.calls(reply.status.code).Increment();
+  series.calls.of(reply.status.code).Increment();
+  series_->protocols.at(static_cast<size_t>(protocol) * kMethods + static_cast<size_t>(method))
+      .of(reply.status.code)
+      .Increment();
   if (reply.status.ok() && series.success) series.success->record(reply);
 }
 

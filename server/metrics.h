@@ -17,10 +17,15 @@ class Collectable;
 namespace fuseline {
 
 // What a call asked for, whichever protocol it came by.
-enum class Method : uint8_t { kEmbed, kRerank, kClassify, kTag, kTokenize };
+enum class Method : uint8_t { kEmbed, kRerank, kClassify, kTag, kTokenize, kDecode };
 
-// "embed", "rerank", "classify", "tag" or "tokenize".
+// "embed", "rerank", "classify", "tag", "tokenize" or "decode".
 std::string_view method_name(Method method);
+
+enum class Protocol : uint8_t { kNativeGrpc, kNativeHttp, kKserveGrpc, kTeiGrpc, kTeiHttp, kOpenai, kCohere };
+
+// "native_grpc", "native_http", "kserve_grpc", "tei_grpc", "tei_http", "openai" or "cohere".
+std::string_view protocol_name(Protocol protocol);
 
 class Metrics {
  public:
@@ -34,7 +39,7 @@ class Metrics {
   void set_models(std::span<const ModelInfo* const> models);
 
   // Thread-safe, and they look up no label once a series exists.
-  void record_call(Method method, const Reply& reply);
+  void record_call(Method method, const Reply& reply, Protocol protocol = Protocol::kNativeGrpc);
   void record_batch(const BatchReport& report);
 
   std::shared_ptr<prometheus::Collectable> registry() const;

@@ -1,0 +1,38 @@
+// How the HTTP port is set up. The comments name the flags that messages refer to.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/clock.h"
+#include "server/address.h"
+
+namespace fuseline {
+
+using HttpHeaders = std::vector<std::pair<std::string_view, std::string>>;  // The names are literals.
+
+// What GET of `path` returns, to anyone: no key is asked for. The views must outlive the server.
+struct StaticFile {
+  std::string_view path;  // "/ui". A query, or a slash at the end, makes no difference.
+  std::string_view content_type;
+  std::string_view body;
+  HttpHeaders headers;
+};
+
+struct HttpOptions {
+  ListenAddress address{.port = 8000};  // --host, --http-port
+  int64_t max_body_bytes = 256 << 20;   // --max-body-bytes
+  // --http-timeout: for a request's head to arrive, and for any progress in its body or its reply. An idle
+  // connection is closed after it. It outlasts the 60 s after which load balancers close theirs.
+  Duration timeout = std::chrono::seconds(75);
+  std::vector<std::string> cors_origins;  // --cors-allow-origin: "https://example.com", or "*" for any.
+  bool auto_truncate = true;              // --auto-truncate: for TEI's, OpenAI's and Cohere's routes.
+  bool openai_token_ids = false;          // --openai-token-ids: /v1/embeddings takes token ids.
+  std::vector<StaticFile> files;
+};
+
+}  // namespace fuseline
