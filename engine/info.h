@@ -31,6 +31,7 @@ struct ModelInfo {
   int max_input_tokens = 0;  // Of a text, special tokens included. Without text, `image_tokens`.
   int max_batch_tokens = 0;
   int64_t max_queued_inputs = 0;
+  int64_t max_call_inputs = 0;  // At most `max_queued_inputs`.
 
   std::string pooling;  // An embedder's, as sentence-transformers names it: "mean", "cls", "lasttoken"...
   bool normalizes = false;
@@ -38,7 +39,8 @@ struct ModelInfo {
   int dimensions = 0;   // What a vector is cut to unless the call says. Usually `width`.
   int token_width = 0;  // Of a token's vector; 0 if the model gives none.
   std::map<std::string, std::string, std::less<>> prompts;  // Name to text.
-  std::string default_prompt_name;                          // Empty if there is none.
+  std::string default_prompt_name;                          // Empty if there is none, or it has no name.
+  std::string default_prompt;                               // Its text.
 
   std::vector<std::string> labels;
   Scoring scoring = Scoring::kRaw;

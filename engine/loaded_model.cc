@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/routing.h"
 #include "models/precision.h"
 
 namespace fuseline {
@@ -47,6 +48,7 @@ int input_limit(const ModelOptions& options, const TextReader& reader) {
   }
   size_t limit = reader.tokenizer.model_max_length().value_or(positions);
   if (reader.rules.max_tokens) limit = *reader.rules.max_tokens;
+  if (options.input_token_cap > 0) limit = std::min<size_t>(limit, options.input_token_cap);
   if (options.max_input_tokens > 0) limit = options.max_input_tokens;
   limit = std::min<size_t>(limit, positions);
   const size_t special = std::max(reader.tokenizer.special_token_count(),
@@ -101,6 +103,17 @@ void describe_outputs(const Model& model, ModelInfo& info) {
   if (one_pass && outputs.size() > kTokenVectors) info.token_width = outputs[kTokenVectors].columns;
 }
 
+void describe_prompts(const TextRules& rules, const ModelOptions& options, ModelInfo& info) {
+  info.prompts = rules.prompts;
+  if (options.default_prompt) {
+    info.default_prompt = *options.default_prompt;
+    return;
+  }
+  const bool chosen = !options.default_prompt_name.empty();
+  info.default_prompt_name = chosen ? options.default_prompt_name : rules.default_prompt_name;
+  info.default_prompt = find_prompt(info, {.prompt_name = info.default_prompt_name});
+}
+
 }  // namespace
 
 LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options, const Model& model,
@@ -115,6 +128,9 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
            .precision = choose_precision(options.precision, device, model.range),
            .max_batch_tokens = options.max_batch_tokens > 0 ? options.max_batch_tokens : device.batch.tokens,
            .max_queued_inputs = options.queue.max_inputs,
+           .max_call_inputs = options.max_call_inputs > 0
+                                  ? std::min<int64_t>(options.max_call_inputs, options.queue.max_inputs)
+                                  : options.queue.max_inputs,
            .labels = model.labels,
            .scoring = model.scoring},
       sparse_logarithms(model.sparse_logarithms) {
@@ -129,8 +145,7 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
   if (model.text) {
     text_reader = make_reader(model.text->rules);
     info.max_input_tokens = input_limit(options, reader());
-    info.prompts = reader().rules.prompts;
-    info.default_prompt_name = reader().rules.default_prompt_name;
+    describe_prompts(reader().rules, options, info);
     text_pass = std::make_unique<LoadedPass>(plan_text(*model.text, info, device.batch));
   }
 }
@@ -143,6 +158,10 @@ void check_options(const ModelOptions& options, const DeviceInfo& device) {
   };
   require_natural("--max-batch-tokens", options.max_batch_tokens);
   require_natural("--max-input-tokens", options.max_input_tokens);
+  if (options.default_prompt && !options.default_prompt_name.empty()) {
+    fail(Code::kInvalidArgument,
+         "--default-prompt and --default-prompt-name do not go together; leave one out");
+  }
 }
 
 }  // namespace fuseline

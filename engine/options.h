@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "engine/info.h"
@@ -43,7 +44,12 @@ struct ModelOptions {
   // --max-input-tokens; 0 for what the model's files say. At most the model's positions. An image model has a
   // fixed length, and takes no notice of it.
   int max_input_tokens = 0;
-  std::string pooling;  // --pooling; see `ReadOptions::pooling`.
+  int input_token_cap = 0;  // Unless 0, lowers the limit that the model's files give to this.
+  int max_call_inputs = 0;  // --max-call-inputs; 0 for as many as the queue holds.
+  std::string pooling;      // --pooling; see `ReadOptions::pooling`.
+  // For calls that ask for no prompt, at most one of these. With neither, the model's files say.
+  std::optional<std::string> default_prompt;  // --default-prompt; empty for none.
+  std::string default_prompt_name;            // --default-prompt-name
   QueueLimits queue;
 };
 

@@ -94,7 +94,8 @@ std::string_view find_prompt(const ModelInfo& model, const Request& request) {
     fail(Code::kInvalidArgument, "the call has both a prompt and a prompt's name; send one of them");
   }
   if (request.prompt && !named) return model.takes_text ? *request.prompt : "";
-  const std::string_view wanted = request.prompt_name.value_or(model.default_prompt_name);
+  if (!request.prompt_name) return model.default_prompt;
+  const std::string_view wanted = *request.prompt_name;
   if (wanted.empty()) return "";
   if (const auto found = model.prompts.find(wanted); found != model.prompts.end()) return found->second;
 

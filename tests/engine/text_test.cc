@@ -169,6 +169,21 @@ TEST_F(Text, PromptsGoBeforeTheText) {
                           token("door", 5, 9, false), token("[SEP]", 0, 0, true)));
 }
 
+TEST_F(Text, OptionsReplaceTheDefaultPrompt) {
+  write_modules(folder_, {"Pooling"});
+  folder_.write("config_sentence_transformers.json",
+                R"({"prompts": {"q": "query: ", "sky": "blue "}, "default_prompt_name": "q"})");
+  rig_.load("named", folder_, {.default_prompt_name = "sky"});
+  rig_.load("given", folder_, {.default_prompt = "blue "});
+  rig_.load("none", folder_, {.default_prompt = ""});
+  EXPECT_THROW(rig_.load("absent", folder_, {.default_prompt_name = "x"}), Error);
+  EXPECT_THROW(rig_.load("both", folder_, {.default_prompt = "", .default_prompt_name = "q"}), Error);
+  const auto expected = vector_of(TextInput{"blue cat"}, {.model = "none"});
+  EXPECT_EQ(vector_of(TextInput{"cat"}, {.model = "named"}), expected);
+  EXPECT_EQ(vector_of(TextInput{"cat"}, {.model = "given"}), expected);
+  EXPECT_EQ(vector_of(TextInput{"blue cat"}, {.model = "given", .prompt_name = ""}), expected);
+}
+
 TEST_F(Text, TokenizeCutsOnlyIfAsked) {
   rig_.load("m", folder_, {.max_input_tokens = 3});
   const std::vector<CallInput> inputs = {TextInput{"Blue door"}};
