@@ -45,6 +45,19 @@ void require_rotary(const Linear& op) {
   require(!op.weights[0].bias && !op.weights[1].bias, op.name, "heads with a norm can have no bias");
 }
 
+void require_quantization(const Linear& op, const Quantization& how) {
+  if (std::ssize(how.factors) != op.in.columns || std::ssize(how.offsets) != op.in.columns) {
+    fail(Code::kInvalidArgument, "{}: a quantisation must have {} factors and offsets, not {} and {}",
+         op.name, op.in.columns, how.factors.size(), how.offsets.size());
+  }
+  require(
+      std::ranges::all_of(how.factors, [](float factor) { return std::isnormal(factor) && factor > 0; }) &&
+          std::ranges::all_of(how.offsets, [](float offset) { return std::isfinite(offset); }),
+      op.name, "a quantisation's factors must be positive, and they and its offsets finite");
+  require(how.scales != Scales::kBlock || (how.type == ByteType::kInt8 && !op.gated && !op.rotary), op.name,
+          "scales by block need int8, and no gate or rotary positions");
+}
+
 void require_like(std::string_view op, std::string_view what, Value value, int columns, Rows rows) {
   if (value.columns != columns) {
     fail(Code::kInvalidArgument, "{}: {} must have {} columns, not {}", op, what, columns, value.columns);
@@ -136,6 +149,7 @@ Value Pass::linear(Linear op) {
   require(!(op.gated || op.rotary) || !(op.residual || op.positions || op.norm), name,
           "a gate or rotary positions go with no residual, position table or norm");
   if (op.rotary) require_rotary(op);
+  if (op.quantization) require_quantization(op, *op.quantization);
   if (op.gated) {
     require(op.weights.size() == 2 && op.weights[0].matrix.rows == op.weights[1].matrix.rows, name,
             "a gate needs two matrices of one shape");
@@ -189,6 +203,13 @@ Value Pass::pool(Pool op) {
   require_known("pool", op.in);
   require(op.also.empty() || !op.normalize, "pool", "several results need a second step to be normalised");
   return add(op, "pool", op.in.columns * static_cast<int>(1 + op.also.size()), Rows::kSequences);
+}
+
+void Pass::quantize(int step, Quantization how) {
+  auto* op = step >= 0 && step < std::ssize(steps_) ? std::get_if<Linear>(&steps_[step].op) : nullptr;
+  if (op == nullptr) fail(Code::kInvalidArgument, "quantize: step {} is no linear one", step);
+  require_quantization(*op, how);
+  op->quantization = std::move(how);
 }
 
 void Pass::output(Value value) {

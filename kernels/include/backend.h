@@ -14,11 +14,12 @@
 namespace fuseline {
 
 struct DeviceInfo {
-  std::string id;                 // "cpu", "cuda:0" or "reference".
-  std::string name;               // The hardware, as its maker names it.
-  std::vector<DType> precisions;  // What it computes in, the default first.
-  int in_flight = 1;              // How many batches may be submitted and not yet waited for.
-  Capacity batch;                 // A batch size that suits it.
+  std::string id;                    // "cpu", "cuda:0" or "reference".
+  std::string name;                  // The hardware, as its maker names it.
+  std::vector<DType> precisions;     // What it computes in, the default first.
+  std::vector<ByteType> byte_types;  // Those that a `Linear` may be quantised to.
+  int in_flight = 1;                 // How many batches may be submitted and not yet waited for.
+  Capacity batch;                    // A batch size that suits it.
 };
 
 struct BackendOptions {

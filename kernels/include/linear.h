@@ -1,9 +1,11 @@
 // A matrix product, and all that can be done to its result before it is stored.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
+#include "kernels/include/quantization.h"
 #include "kernels/include/value.h"
 
 namespace fuseline {
@@ -52,6 +54,8 @@ struct Linear {
   bool gated = false;
   // Optional, with no activation. `weights` are Q, K and V, each of whole heads, and `in` has a row a token.
   Rotary rotary;
+
+  std::optional<Quantization> quantization;  // The product is in 8 bits. Models leave it to `Pass::quantize`.
 };
 
 // out = norm(down(activation(up(in))) + residual), or with a gate, down(activation(gate(in)) * up(in)).

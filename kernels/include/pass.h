@@ -44,6 +44,9 @@ class Pass {
   Value attention(Attention op);
   Value pool(Pool op);
 
+  // Makes an earlier `Linear` step an 8-bit one.
+  void quantize(int step, Quantization how);
+
   // Appends a value to `BatchResult::outputs`.
   void output(Value value);
   // The same, for one that is computed only with `Batch::optional_outputs`.
