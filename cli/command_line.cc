@@ -14,16 +14,25 @@ void add_command(CLI::App& app, const CommandSyntax& syntax, CommandLine& line) 
     command.add_option(syntax.operand, syntax.operand_help)->expected(0, -1)->allow_extra_args()->take_all();
   }
   for (const FlagSyntax& flag : syntax.flags) {
-    CLI::Option* option = flag.type.empty() ? command.add_flag("--" + flag.name)
-                                            : command.add_option("--" + flag.name)->type_name(flag.type);
-    option->description(flag.help)->take_last();
+    const std::string names = (flag.letter != 0 ? std::string{'-', flag.letter, ','} : "") + "--" + flag.name;
+    CLI::Option* option = nullptr;
+    if (!flag.type.empty()) {
+      option = command.add_option(names)->type_name(flag.type);
+    } else if (syntax.operand.empty()) {
+      option = command.add_option(names)->expected(0, 1);  // No operand can be mistaken for its value.
+    } else {
+      option = command.add_flag(names);
+    }
+    option->description(flag.help)->take_all();
   }
   command.callback([&command, &syntax, &line] {
     line.command = syntax.name;
     if (!syntax.operand.empty()) line.operands = command.get_option(syntax.operand)->results();
     for (const FlagSyntax& flag : syntax.flags) {
-      const CLI::results_t& values = command.get_option("--" + flag.name)->results();
-      if (!values.empty()) line.flags[flag.name] = values.back();
+      for (const std::string& value : command.get_option("--" + flag.name)->results()) {
+        std::string& kept = line.flags[flag.name];
+        kept = flag.list && !kept.empty() ? kept + ',' + value : value;
+      }
     }
   });
 }

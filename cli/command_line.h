@@ -15,6 +15,8 @@ struct FlagSyntax {
   std::string name;  // Without its dashes.
   std::string type;  // For the help, in capitals. Empty for a switch, whose value is "true" unless given.
   std::string help;
+  bool list = false;  // It may be given several times, and its values are then joined with commas.
+  char letter = 0;    // For a short form, if it has one.
 };
 
 struct CommandSyntax {
@@ -29,7 +31,7 @@ struct CommandSyntax {
 struct CommandLine {
   std::string command;
   std::vector<std::string> operands;
-  std::map<std::string, std::string> flags;  // Only those given; the last value of each.
+  std::map<std::string, std::string> flags;  // Only those given; the last value of each but a list.
 };
 
 // Returns an exit status instead if it has printed the help, the version or a mistake.

@@ -15,6 +15,7 @@ void apply(const Setting& setting, const std::string& origin, const std::string&
   try {
     setting.set(settings, value);
   } catch (const Error& error) {
+    if (setting.secret) fail(error.code(), "{} {}", origin, error.what());
     fail(error.code(), "{} {}, but is \"{}\"", origin, error.what(), value);
   }
 }
@@ -44,6 +45,8 @@ void apply_flag_or_variable(const Setting& setting, const CommandLine& line, Set
   } else if (name.ends_with("-port") && value.starts_with("tcp://")) {
     settings.warnings.push_back(
         text("ignoring {}={}, which Kubernetes sets for a Service of that name", variable, value));
+  } else if (const char* raw = std::getenv(variable.c_str()); raw != nullptr && setting.verbatim) {
+    apply(setting, variable, raw, settings);
   } else if (!value.empty()) {
     apply(setting, variable, value, settings);
   }

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int64_t kHuge = int64_t{1} << 50;
 constexpr bool kPerModel = true;
+constexpr bool kList = true;
 constexpr const char* kDeviceSuites = "models kernels";
 
 int parse_int(std::string_view value, int least, int most) {
@@ -21,11 +22,14 @@ int parse_int(std::string_view value, int least, int most) {
 
 std::vector<int> parse_ints(std::string_view value, int least, int most) {
   std::vector<int> numbers;
-  for (size_t comma = 0; comma != std::string_view::npos; value.remove_prefix(comma + 1)) {
-    comma = value.find(',');
-    numbers.push_back(parse_int(value.substr(0, comma), least, most));
-  }
+  for (const std::string_view part : split_list(value)) numbers.push_back(parse_int(part, least, most));
   return numbers;
+}
+
+Duration parse_timeout(std::string_view value) {
+  const Duration timeout = parse_seconds(value);
+  if (timeout == Duration{}) fail(Code::kInvalidArgument, "must be more than 0");
+  return timeout;
 }
 
 // To the name that sentence-transformers has for it, which is also taken, since ListModels shows it.
@@ -54,12 +58,26 @@ std::vector<Setting> make_settings() {
       {{"host", "ADDRESS", "Where to listen: 127.0.0.1 (the default), ::1, a host name, or 0.0.0.0 for all"},
        "serve",
        [](Settings& s, Text v) { s.host = trimmed(v); }},
+      {{"http-port", "PORT", "Default 8000; 0 takes a free port"},
+       "serve",
+       [](Settings& s, Text v) { s.http.address.port = parse_int(v, 0, 65535); }},
       {{"grpc-port", "PORT", "Default 8001; 0 takes a free port"},
        "serve",
        [](Settings& s, Text v) { s.grpc_port = parse_int(v, 0, 65535); }},
       {{"metrics-port", "PORT", "For GET /metrics. Default 8002; 0 takes a free port"},
        "serve",
        [](Settings& s, Text v) { s.metrics_port = parse_int(v, 0, 65535); }},
+      // An empty variable is more likely a secret that went missing than a wish for an open server.
+      {.flag = {"api-key", "KEY", "What calls must carry, as \"Authorization: Bearer KEY\". Default: none"},
+       .commands = "serve bench",
+       .set = [](Settings& s, Text v) { s.gateway.api_key = parse_secret(v); },
+       .suites = "serve",
+       .verbatim = true,
+       .secret = true},
+      {{"cors-allow-origin", "ORIGIN[,...]", "Origins whose pages may call the server, or *. Default: none",
+        kList},
+       "serve",
+       [](Settings& s, Text v) { s.http.cors_origins = parse_origins(v); }},
       {{"device", "DEVICE", "auto (the default: a GPU if there is one), cpu, cuda or cuda:N[,N...]"},
        "serve bench",
        [](Settings& s, Text v) { s.engine.device = trimmed(v); },
@@ -91,6 +109,25 @@ std::vector<Setting> make_settings() {
        "serve",
        [](Settings& s, Text v) { s.model.pooling = parse_pooling(v); },
        kPerModel},
+      {.flag = {"default-prompt", "TEXT", "Goes before each text of a call that asks for no prompt"},
+       .commands = "serve",
+       .set = [](Settings& s, Text v) { s.model.default_prompt = v; },
+       .per_model = true,
+       .verbatim = true},
+      {{"default-prompt-name", "NAME", "Or one of the model's own prompts. Default: as its files say"},
+       "serve",
+       [](Settings& s, Text v) { s.model.default_prompt_name = trimmed(v); },
+       kPerModel},
+      {{"auto-truncate", "", "TEI's, OpenAI's and Cohere's HTTP routes cut a long text. On unless =false"},
+       "serve",
+       [](Settings& s, Text v) { s.http.auto_truncate = parse_switch(v); }},
+      {{"openai-token-ids", "", "/v1/embeddings takes token ids, which must be the model's own"},
+       "serve",
+       [](Settings& s, Text v) { s.http.openai_token_ids = parse_switch(v); }},
+      {{"max-client-batch-size", "N",
+        "The most inputs in a call of TEI's, OpenAI's or Cohere's. Default 0: what the queue holds"},
+       "serve",
+       [](Settings& s, Text v) { s.gateway.max_client_batch_size = parse_int(v, 0, INT_MAX); }},
       {{"max-queued-inputs", "N",
         "The most inputs that one model holds before it refuses calls. Default 16384"},
        "serve",
@@ -100,9 +137,16 @@ std::vector<Setting> make_settings() {
        "serve",
        [](Settings& s, Text v) { s.model.queue.max_bytes = parse_bytes(v, kHuge); },
        kPerModel},
-      {{"max-message-bytes", "SIZE", "The largest request. Default 256MiB"},
+      {{"max-message-bytes", "SIZE", "The largest gRPC request. Default 256MiB"},
        "serve",
        [](Settings& s, Text v) { s.max_message_bytes = static_cast<int>(parse_bytes(v, INT_MAX)); }},
+      {{"max-body-bytes", "SIZE", "The largest HTTP request. Default 256MiB"},
+       "serve",
+       [](Settings& s, Text v) { s.http.max_body_bytes = parse_bytes(v, INT_MAX); }},
+      {{"http-timeout", "SECONDS",
+        "How long an HTTP connection may be idle, or make no progress. Default 75"},
+       "serve",
+       [](Settings& s, Text v) { s.http.timeout = parse_timeout(v); }},
       {{"max-image-pixels", "N", "The largest image, as width times height. Default 67108864"},
        "serve",
        [](Settings& s, Text v) { s.engine.images.max_pixels = parse_int(v, 1, INT_MAX); }},

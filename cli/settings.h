@@ -13,7 +13,9 @@
 #include "cli/command_line.h"
 #include "engine/options.h"
 #include "hub/hub.h"
+#include "server/gateway.h"
 #include "server/grpc_server.h"
+#include "server/http/options.h"
 #include "server/log.h"
 
 namespace fuseline {
@@ -27,6 +29,8 @@ struct Settings {
   std::vector<ServedModel> models;
   ModelOptions model;  // For each model, unless the config file says otherwise.
   EngineOptions engine;
+  GatewayOptions gateway;
+  HttpOptions http;
   std::string host = "127.0.0.1";
   int grpc_port = 8001;
   int metrics_port = 8002;
@@ -45,7 +49,9 @@ struct Setting {
   // Throws kInvalidArgument, with a message that goes after the value's origin: "must be ...".
   std::function<void(Settings&, std::string_view)> set;
   bool per_model = false;  // It sets only `Settings::model`.
-  std::string suites;  // Of `fuseline bench`: those that take it, such as "models kernels". Empty for all.
+  std::string suites;     // Of `fuseline bench`: those that take it, such as "models kernels". Empty for all.
+  bool verbatim = false;  // Its variable keeps its spaces, and counts even if it is empty.
+  bool secret = false;    // No message shows its value.
 
   bool taken_by(std::string_view command) const { return commands.find(command) != std::string::npos; }
 };

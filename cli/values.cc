@@ -36,6 +36,15 @@ std::string_view trimmed(std::string_view value) {
   return value.substr(0, value.find_last_not_of(kSpace) + 1);
 }
 
+std::vector<std::string_view> split_list(std::string_view value) {
+  std::vector<std::string_view> parts;
+  for (size_t comma = 0; comma != std::string_view::npos; value.remove_prefix(comma + 1)) {
+    comma = value.find(',');
+    parts.push_back(trimmed(value.substr(0, comma)));
+  }
+  return parts;
+}
+
 int64_t parse_integer(std::string_view value, int64_t least, int64_t most) {
   const auto [number, unit] = split_quantity(value);
   if (unit.empty() && number >= static_cast<double>(least) && number <= static_cast<double>(most) &&
@@ -75,6 +84,30 @@ size_t parse_choice(std::string_view value, std::initializer_list<std::string_vi
 
 bool parse_switch(std::string_view value) {
   return parse_choice(value, {"false", "true", "0", "1", "no", "yes", "off", "on"}) % 2 == 1;
+}
+
+std::string parse_secret(std::string_view value) {
+  value = trimmed(value);
+  if (value.empty() || !std::ranges::all_of(value, [](char c) { return c >= ' ' && c <= '~'; })) {
+    fail(Code::kInvalidArgument, "must be printable ASCII, and not empty");
+  }
+  return std::string(value);
+}
+
+std::vector<std::string> parse_origins(std::string_view value) {
+  std::vector<std::string> origins;
+  for (std::string_view origin : split_list(value)) {
+    if (origin.ends_with('/')) origin.remove_suffix(1);
+    if (origin.empty()) continue;
+    const size_t scheme = origin.find("://");
+    const bool whole =
+        scheme != std::string_view::npos && origin.find_first_of("/* ", scheme + 3) == std::string_view::npos;
+    if (!whole && origin != "*" && origin != "null") {
+      fail(Code::kInvalidArgument, "must be *, or origins such as https://example.com:8443, with no path");
+    }
+    origins.push_back(ascii_lower(origin));
+  }
+  return origins;
 }
 
 }  // namespace fuseline

@@ -29,12 +29,6 @@ std::string_view kinds_taken(const ModelInfo& model) {
 
 void check_kinds(const Request& request, const ModelInfo& model) {
   if (request.inputs.empty()) fail(Code::kInvalidArgument, "the call has no inputs; send at least one");
-  // Where the queue sets the limit, admission names its flag.
-  if (model.max_call_inputs < model.max_queued_inputs && std::ssize(request.inputs) > model.max_call_inputs) {
-    fail(Code::kInvalidArgument,
-         "the call has {} inputs, but {} takes {} in one; split it, or raise --max-call-inputs",
-         request.inputs.size(), model.name, model.max_call_inputs);
-  }
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     const CallInput& input = request.inputs[i];
     if (std::holds_alternative<std::monostate>(input)) {

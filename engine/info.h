@@ -31,7 +31,6 @@ struct ModelInfo {
   int max_input_tokens = 0;  // Of a text, special tokens included. Without text, `image_tokens`.
   int max_batch_tokens = 0;
   int64_t max_queued_inputs = 0;
-  int64_t max_call_inputs = 0;  // At most `max_queued_inputs`.
 
   std::string pooling;  // An embedder's, as sentence-transformers names it: "mean", "cls", "lasttoken"...
   bool normalizes = false;

@@ -128,9 +128,6 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
            .precision = choose_precision(options.precision, device, model.range),
            .max_batch_tokens = options.max_batch_tokens > 0 ? options.max_batch_tokens : device.batch.tokens,
            .max_queued_inputs = options.queue.max_inputs,
-           .max_call_inputs = options.max_call_inputs > 0
-                                  ? std::min<int64_t>(options.max_call_inputs, options.queue.max_inputs)
-                                  : options.queue.max_inputs,
            .labels = model.labels,
            .scoring = model.scoring},
       sparse_logarithms(model.sparse_logarithms) {

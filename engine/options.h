@@ -45,7 +45,6 @@ struct ModelOptions {
   // fixed length, and takes no notice of it.
   int max_input_tokens = 0;
   int input_token_cap = 0;  // Unless 0, lowers the limit that the model's files give to this.
-  int max_call_inputs = 0;  // --max-call-inputs; 0 for as many as the queue holds.
   std::string pooling;      // --pooling; see `ReadOptions::pooling`.
   // For calls that ask for no prompt, at most one of these. With neither, the model's files say.
   std::optional<std::string> default_prompt;  // --default-prompt; empty for none.

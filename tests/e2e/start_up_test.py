@@ -134,7 +134,7 @@ def test_a_models_entry_beats_a_flag_beats_a_variable_beats_the_file(program, ti
     [
         (b'{\n"host" 1}', "line 2"),
         (b"[]", "expected a JSON object"),
-        (b'{"grcp-port": 1}', '"grcp-port" cannot be set here; the keys are models, host, grpc-port'),
+        (b'{"grcp-port": 1}', '"grcp-port" cannot be set here; the keys are models, host, http-port'),
         (b'{"threads": 1.5}', '"threads" must be a whole number'),
         (b'{"log_level": "info", "log-level": "debug"}', "given twice"),
         (b'{"models": [{"model": "a/b", "host": "::1"}]}', 'model a/b: "host" cannot be set here'),
