@@ -2,15 +2,22 @@
 
 A file is checked again when it, a project header that it reaches, its flags, the checks or a pinned
 environment changes.
+
+Nine tenths of the time for one file go to parsing headers, so files that are compiled alike are checked
+together. They are pasted into one file, not included from it, as some checks look only at the main file.
 """
 
+import bisect
 import functools
 import hashlib
+import itertools
 import json
 import os
 import re
 import shlex
 import subprocess
+import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,15 +25,19 @@ from pathlib import Path
 from layers import INCLUDE, MAY_USE
 
 SETTINGS = (".clang-tidy", "environment.yml", "environment-lint.yml", "scripts/tidy.py")
+# Any change to a macro makes readability-duplicate-include forget the includes before it.
+SEAM = "\n#define FUSELINE_NEXT_FILE\n#undef FUSELINE_NEXT_FILE\n"
+BORROWED_NAME = re.compile(r"^\s*(?:using [\w:]*::(\w+);|namespace (\w+) =)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Command:
     compiler: str
     flags: tuple[str, ...]
+    unity: Path | None  # The file of a unity build that includes the source.
 
 
-def parse_command(line: str) -> Command:
+def parse_command(line: str, unity: Path | None) -> Command:
     """Keeps what affects parsing. Clang cannot read GCC's precompiled headers."""
     compiler, *rest = shlex.split(line)
     words = iter(rest)
@@ -38,19 +49,18 @@ def parse_command(line: str) -> Command:
                 flags += [word, value]
         elif not word.startswith("-f") or word.startswith(("-fopenmp", "-fno-exceptions", "-fno-rtti")):
             flags.append(word)
-    return Command(compiler, tuple(flags))
+    return Command(compiler, tuple(flags), unity)
 
 
 def read_commands(build: Path) -> dict[Path, Command]:
     commands = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = Path(entry["file"])
-        sources = [file]
-        if file.parent.name == "Unity":
-            sources = [file.parent / name for name in INCLUDE.findall(file.read_text())]
+        unity = file if file.parent.name == "Unity" else None
+        sources = [file.parent / name for name in INCLUDE.findall(file.read_text())] if unity else [file]
         for source in sources:
             if source.suffix == ".cc":
-                commands[source.resolve()] = parse_command(entry["command"])
+                commands[source.resolve()] = parse_command(entry["command"], unity)
     return commands
 
 
@@ -82,31 +92,59 @@ def reached_files(source: Path, folders: list[Path]) -> list[Path]:
 def fingerprint(root: Path, build: Path, source: Path, command: Command) -> str:
     named = (Path(flag.removeprefix("-I")) for flag in command.flags if flag.startswith(("-I", "/")))
     folders = [root, *(folder for folder in named if folder.is_relative_to(build))]
-    digest = hashlib.sha256(repr((source, command)).encode())
+    digest = hashlib.sha256(repr((source, command.compiler, command.flags)).encode())
     for file in [root / name for name in SETTINGS] + reached_files(source, folders):
         digest.update(hashlib.sha256(file.read_bytes()).digest())
     return digest.hexdigest()
 
 
-def check(root: Path, build: Path, source: Path, command: Command) -> bool:
-    passed = build / "tidy-cache" / fingerprint(root, build, source, command)
-    if passed.exists():
-        return True
+def clang_tidy(root: Path, build: Path, file: Path, command: Command) -> str | None:
+    """What it finds wrong, if anything."""
     headers = f"--header-filter=^{re.escape(str(root))}/({'|'.join(MAY_USE)})"
-    flags = [*command.flags, *system_flags(command.compiler), "-w"]
+    flags = [*command.flags, *system_flags(command.compiler), "-w", "-ferror-limit=0"]
     result = subprocess.run(
-        ["clang-tidy", "--quiet", f"--config-file={root / '.clang-tidy'}", headers, source, "--", *flags],
+        ["clang-tidy", "--quiet", f"--config-file={root / '.clang-tidy'}", headers, file, "--", *flags],
         cwd=build,
         capture_output=True,
         text=True,
         check=False,
     )
-    if result.returncode != 0:
-        print(result.stdout or result.stderr, end="", flush=True)
-        return False
-    passed.parent.mkdir(exist_ok=True)
-    passed.touch()
-    return True
+    return None if result.returncode == 0 else result.stdout or result.stderr
+
+
+def suspects(root: Path, build: Path, sources: list[Path], command: Command) -> list[Path]:
+    """Checks the sources as one file, and returns those that it has a complaint about."""
+    texts = [source.read_bytes() + SEAM.encode() for source in sources]
+    last_lines = list(itertools.accumulate(text.count(b"\n") for text in texts))
+    with tempfile.TemporaryDirectory() as folder:
+        joined = Path(folder, "joined.cc")
+        joined.write_bytes(b"".join(texts))
+        said = clang_tidy(root, build, joined, command)
+    if said is None:
+        return []
+    lines = re.findall(rf"^{re.escape(str(joined))}:(\d+):\d+: error:", said, re.MULTILINE)
+    return sorted({sources[bisect.bisect_left(last_lines, int(line))] for line in lines}) or sources
+
+
+def check(root: Path, build: Path, sources: list[Path], command: Command) -> list[Path]:
+    """Returns the sources that pass. Only a file by itself can fail: two may just use the same name."""
+    if len(sources) > 1:
+        alone = suspects(root, build, sources, command)
+        if not alone:
+            return sources
+        groups = [[source] for source in alone] + [[source for source in sources if source not in alone]]
+        return [source for group in groups for source in check(root, build, group, command)]
+    if sources and (said := clang_tidy(root, build, sources[0], command)) is not None:
+        print(said, end="", flush=True)
+        return []
+    return sources
+
+
+def must_be_alone(source: Path) -> bool:
+    """Whether its macros would reach other files, or those could hide that it borrows a name in vain."""
+    code = re.sub(r"//.*", "", source.read_text(errors="replace"))
+    names = [using or alias for using, alias in BORROWED_NAME.findall(code)]
+    return "#define" in code or not all(re.search(rf"(?<![\w:]){name}\b(?! =)", code) for name in names)
 
 
 def run(root: Path, build: Path, files: list[Path]) -> bool:
@@ -127,7 +165,24 @@ def run(root: Path, build: Path, files: list[Path]) -> bool:
             sources.append(source)
             unseen -= reached
 
+    groups: dict[tuple[Command, Path], list[Path]] = defaultdict(list)
+    marks = {}
+    for source in sources:
+        command = commands.get(source, by_folder[source.parent])
+        marks[source] = build / "tidy-cache" / fingerprint(root, build, source, command)
+        if not marks[source].exists():
+            alone = source not in commands or must_be_alone(source)
+            groups[command, source if alone else command.unity or source.parent].append(source)
+
+    def check_and_remember(command: Command, group: list[Path]) -> bool:
+        passed = check(root, build, group, command)
+        for source in passed:
+            marks[source].parent.mkdir(exist_ok=True)
+            marks[source].touch()
+        return len(passed) == len(group)
+
+    largest_first = sorted(groups.items(), key=lambda item: -len(item[1]))
     jobs = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0)))
     with ThreadPoolExecutor(jobs) as pool:
-        results = pool.map(lambda s: check(root, build, s, commands.get(s, by_folder[s.parent])), sources)
-        return all(list(results))
+        results = [pool.submit(check_and_remember, command, group) for (command, _), group in largest_first]
+    return all(result.result() for result in results)

@@ -1,7 +1,9 @@
-"""The project's own two checks: includes against the layers, and clang-tidy's memory of what passed."""
+"""The project's own two checks: includes against the layers, and how clang-tidy is run."""
 
 import json
 import os
+import re
+import shutil
 from pathlib import Path
 
 import layers
@@ -70,3 +72,43 @@ def test_tidy_checks_again_only_what_changed_or_failed(tmp_path, monkeypatch):
     assert after_writing(".clang-tidy", "Checks: '*'") == (True, 1)
     assert after_writing(source, "fault") == (False, 1)
     assert after_writing(source, "fault") == (False, 1)
+
+
+SOUND = '#include "base/a.h"\nusing n::one;\nint NAME() { return one(); }\n'
+
+
+@pytest.mark.parametrize(
+    ("code", "finding"),
+    [
+        (SOUND, None),
+        ("int first() { return 2; }", None),  # A name that its neighbour has too.
+        ("int* second() { return 0; }", "1 modernize-use-nullptr"),
+        ("int Second();", "1 readability-identifier-naming"),
+        ("#include <stddef.h>\n#include <stddef.h>", "2 readability-duplicate-include"),
+        ('#include "base/a.h"\nusing n::one;  // The next file uses one.', "2 misc-unused-using-decls"),
+        ("namespace n {}\nnamespace m = n;\nint m2(int m);", "2 misc-unused-alias-decls"),
+        ('#include "base/b.h"', "1 misc-definitions-in-headers"),
+    ],
+)
+def test_tidy_finds_in_a_group_what_it_finds_in_a_file(tmp_path, monkeypatch, capsys, code, finding):
+    root = Path(__file__).resolve().parents[2]
+    tools = Path(os.environ.get("FUSELINE_DEPS_DIR") or root / ".deps") / "lint/bin"
+    if not (tools / "clang-tidy").exists():
+        pytest.skip("clang-tidy is not installed; ./dev lint does that")
+    monkeypatch.setenv("PATH", str(tools), prepend=os.pathsep)
+    for folder in ("base", "build", "scripts"):
+        (tmp_path / folder).mkdir()
+    for name in tidy.SETTINGS:
+        shutil.copy(root / name, tmp_path / name)
+    (tmp_path / "base/a.h").write_text("namespace n { int one(); }")
+    (tmp_path / "base/b.h").write_text("int defined_here() { return 1; }")
+    sources = [tmp_path / f"base/{name}.cc" for name in "abc"]
+    for source, text in zip(sources, [SOUND.replace("NAME", "first"), code, SOUND]):
+        source.write_text(text.replace("NAME", f"from_{source.stem}"))
+    commands = [{"file": str(source), "command": f"true -I{tmp_path} -c {source}"} for source in sources]
+    (tmp_path / "build/compile_commands.json").write_text(json.dumps(commands))
+
+    assert tidy.run(tmp_path, tmp_path / "build", sources) == (finding is None)
+    found = re.findall(r"(\w+)\.\w+:(\d+):\d+: error: .*\[([\w-]+)", capsys.readouterr().out)
+    assert found == ([("b", *finding.split())] if finding else [])
+    assert len(list((tmp_path / "build/tidy-cache").iterdir())) == (2 if finding else 3)
