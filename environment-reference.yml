@@ -21,6 +21,7 @@ dependencies:
       - prometheus-client==0.27.0
       - pyarrow==27.0.0
       - pytest==9.2.0
+      - pytest-xdist==3.9.0
       - safetensors==0.8.0
       - sentence-transformers==6.0.1
       - sentencepiece==0.2.3

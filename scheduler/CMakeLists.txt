@@ -5,3 +5,4 @@ fuseline_library(scheduler
   scheduler.cc
 )
 target_link_libraries(fuseline_scheduler PUBLIC fuseline_base)
+set_target_properties(fuseline_scheduler PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -8,6 +8,8 @@ function(fuseline_test layer)
   target_link_libraries(${layer}_test PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
   # Test bodies are slow to optimise and gain nothing from it.
   target_compile_options(${layer}_test PRIVATE -O0)
+  # GoogleTest's headers are then read once.
+  set_target_properties(${layer}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   gtest_discover_tests(${layer}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()
 

@@ -7,6 +7,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# Workers divide the cores, as torch's threads spin while they wait for one. Servers ignore this variable.
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    os.environ.setdefault("MKL_NUM_THREADS", str(max(1, len(os.sched_getaffinity(0)) // int(workers))))
+
 
 @pytest.fixture(scope="session")
 def bin_dir() -> Path:

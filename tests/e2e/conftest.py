@@ -4,6 +4,7 @@ import csv
 import functools
 import hashlib
 import importlib.metadata
+import os
 
 import numpy as np
 import pytest
@@ -81,8 +82,9 @@ def remember(pytestconfig, tmp_path_factory):
     def recall(key, compute):
         path = folder / f"{hashlib.sha256(repr((versions, key)).encode()).hexdigest()}.npy"
         if not path.exists():
-            np.save(path.with_suffix(".part.npy"), compute())
-            path.with_suffix(".part.npy").rename(path)
+            partial = path.with_suffix(f".{os.getpid()}.npy")  # Another worker may be at it too.
+            np.save(partial, compute())
+            partial.rename(path)
         return np.load(path)
 
     return recall

@@ -5,7 +5,6 @@ fuseline_test(engine
   SOURCES batch_forecast_test.cc embed_test.cc images_test.cc labels_test.cc lifecycle_test.cc rig.cc text_test.cc
   LIBRARIES fuseline_engine tiny_models JPEG::JPEG PNG::PNG
 )
-set_target_properties(engine_test PROPERTIES UNITY_BUILD ON)
 
 add_executable(gpu_jpeg_tool gpu_jpeg_tool.cc)
 target_link_libraries(gpu_jpeg_tool PRIVATE fuseline_engine)

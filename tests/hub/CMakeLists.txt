@@ -4,7 +4,6 @@ fuseline_test(hub
     spec_test.cc
   LIBRARIES fuseline_hub
 )
-set_target_properties(hub_test PROPERTIES UNITY_BUILD ON)
 
 if(FUSELINE_DOWNLOADS)
   add_executable(hub_fetch hub_fetch.cc)

@@ -16,8 +16,6 @@ if(FUSELINE_CUDA)
   target_sources(kernels_test PRIVATE cuda_plan_test.cc direct_test.cc)
   target_link_libraries(kernels_test PRIVATE CUDA::toolkit)
 endif()
-# GoogleTest's headers are then read once.
-set_target_properties(kernels_test PROPERTIES UNITY_BUILD ON)
 
 add_executable(resize_tool resize_tool.cc)
 target_link_libraries(resize_tool PRIVATE fuseline_kernels)

@@ -7,7 +7,6 @@ fuseline_test(models
   SOURCES checkpoint_test.cc configs_test.cc families_test.cc passes_test.cc
   LIBRARIES fuseline_models tiny_models
 )
-set_target_properties(models_test PROPERTIES UNITY_BUILD ON)
 
 add_executable(torch_file_tool torch_file_tool.cc)
 target_link_libraries(torch_file_tool PRIVATE fuseline_models)

@@ -8,7 +8,6 @@ fuseline_test(preprocess
     tokenizer_test.cc
   LIBRARIES fuseline_preprocess JPEG::JPEG PNG::PNG
 )
-set_target_properties(preprocess_test PROPERTIES UNITY_BUILD ON)
 
 # Lets the Python tests compare the library with transformers and Pillow.
 add_executable(preprocess_probe probe.cc)

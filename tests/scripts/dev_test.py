@@ -152,6 +152,21 @@ def test_test_runs_both_suites_and_fails_if_either_does(machine, failing):
     assert machine.calls("ctest") and machine.calls("python -m pytest")
 
 
+def test_test_stops_if_the_build_or_the_install_beside_it_fails(machine):
+    machine.dev("build")
+    for failing in ("micromamba", "ninja"):
+        machine.dev("test", status=1, FAILING=failing)
+        assert machine.calls("micromamba") and machine.calls("ninja") and not machine.calls("ctest")
+
+
+@pytest.mark.parametrize(("cores", "gpus", "jobs"), [("2", [], 2), ("16", [], 4), ("16", [H100], 1)])
+def test_a_few_tests_run_at_once_except_on_a_gpu(machine, cores, gpus, jobs):
+    machine.add_gpus(*gpus)
+    machine.dev("test", CMAKE_BUILD_PARALLEL_LEVEL=cores)
+    assert machine.calls("ctest")[0].endswith(f" -j {jobs}")
+    assert f" --numprocesses {jobs} " in machine.calls("python")[0]
+
+
 @pytest.mark.parametrize("name", ["mamba", "conda"])
 def test_uses_the_package_manager_on_path(machine, name):
     machine.remove("micromamba")
