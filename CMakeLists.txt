@@ -13,7 +13,7 @@ if(FUSELINE_CUDA)
 endif()
 include(cmake/settings.cmake)
 
-foreach(layer base proto kernels hub preprocess models scheduler engine server bench cli)
+foreach(layer base proto kernels hub preprocess models quantize scheduler engine server bench cli)
   add_subdirectory(${layer})
 endforeach()
 

@@ -1,5 +1,5 @@
 fuseline_library(bench kernel_cases.cc model_cases.cc normals.cc suite.cc)
-target_link_libraries(fuseline_bench PRIVATE fuseline_models)
+target_link_libraries(fuseline_bench PRIVATE fuseline_models fuseline_quantize)
 target_compile_definitions(fuseline_bench PRIVATE $<$<BOOL:${FUSELINE_CUDA}>:FUSELINE_CUDA>)
 # Most of these files' compile time goes to the same standard headers.
 set_target_properties(fuseline_bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
