@@ -16,7 +16,11 @@ dependencies:
       - grpcio-tools==1.86.0
       - hatchling==1.33.0
       - huggingface-hub==1.33.0
+      - langchain-openai==1.7.4
+      - llama-index-embeddings-text-embeddings-inference==0.6.0
+      - llama-index-postprocessor-tei-rerank==0.6.0
       - onnxruntime==1.32.0
+      - openai==3.51.0
       - pandas==3.1.2
       - prometheus-client==0.27.0
       - pyarrow==27.0.0

@@ -85,7 +85,8 @@ class Server:
 
 @contextmanager
 def serve(program: Path, model: str, threads: int) -> Iterator[Server]:
-    flags = ["--device", "cpu", "--threads", str(threads), "--grpc-port", "0", "--metrics-port", "0"]
+    flags = ["--device", "cpu", "--threads", str(threads), "--http-port", "0"]
+    flags += ["--grpc-port", "0", "--metrics-port", "0"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("FUSELINE_")}
     began = time.perf_counter()
     with subprocess.Popen(

@@ -218,7 +218,7 @@ def serve(args: argparse.Namespace, models: list[str], scratch: Path) -> Iterato
     }
     sentences = serve_fixtures.write_sentences(args.data / "stsb" / "stsb-en-dev.csv", scratch / "texts.txt")
     command = [args.program, "serve", *(f"{model}={folder}" for model, folder in folders.items())]
-    command += as_flags({"grpc_port": 0, "metrics_port": 0})
+    command += as_flags({"http_port": 0, "grpc_port": 0, "metrics_port": 0})
     log = scratch / "server.log"
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
         try:

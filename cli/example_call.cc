@@ -37,8 +37,11 @@ const ModelInfo* model_for(Task task, std::span<const ModelInfo* const> models) 
 
 }  // namespace
 
-std::vector<std::string> example_calls(std::string_view grpcurl, std::span<const ModelInfo* const> models,
-                                       const ListenAddress& address) {
+std::vector<std::string> example_calls(std::span<const ModelInfo* const> models,
+                                       const ExampleTarget& target) {
+  std::string curl = "curl";
+  if (target.behind_proxy) curl += " --noproxy '*'";
+  if (target.needs_key) curl += R"( -H "Authorization: Bearer $FUSELINE_API_KEY")";
   std::vector<std::string> calls;
   for (const Example& example : kExamples) {
     const ModelInfo* model = model_for(example.task, models);
@@ -47,9 +50,9 @@ std::vector<std::string> example_calls(std::string_view grpcurl, std::span<const
         model->takes_text ? std::string(example.text) : text(R"("inputs": [{{"image": "{}"}}])", kImage);
     const std::string body =
         text(R"({{"model": {}, {}{}}})", json_string(model->name), inputs, example.options);
-    calls.push_back(text("{} -plaintext -d {} {} fuseline.v1.Inference/{}", shell_word(grpcurl),
-                         shell_word(body), shell_word(address.for_local_client().to_string()),
-                         example.method));
+    const std::string url = text("http://{}/fuseline.v1.Inference/{}",
+                                 target.address.for_local_client().to_string(), example.method);
+    calls.push_back(text("{} {} -d {}", curl, shell_word(url), shell_word(body)));
   }
   return calls;
 }

@@ -10,9 +10,14 @@
 
 namespace fuseline {
 
-// Shell commands that call `models` through the program `grpcurl`: one for each task that is some model's
-// main one, on a text model if there is one.
-std::vector<std::string> example_calls(std::string_view grpcurl, std::span<const ModelInfo* const> models,
-                                       const ListenAddress& address);
+struct ExampleTarget {
+  ListenAddress address;  // Of the HTTP port.
+  bool needs_key = false;
+  bool behind_proxy = false;  // Which curl would use even for this machine.
+};
+
+// curl commands that call `models`: one for each task that is some model's main one, on a text model if there
+// is one. They take a key from the shell's FUSELINE_API_KEY, so that none is printed.
+std::vector<std::string> example_calls(std::span<const ModelInfo* const> models, const ExampleTarget& target);
 
 }  // namespace fuseline

@@ -6,6 +6,7 @@
 #include "cli/example_call.h"
 #include "cli/resolve.h"
 #include "cli/stop_signal.h"
+#include "server/http/http_server.h"
 #include "server/metrics_server.h"
 #include "server/version.h"
 
@@ -42,12 +43,20 @@ void check_names(const std::vector<ServedModel>& models) {
   }
 }
 
-void check_ports(const ListenAddress& grpc, const ListenAddress& metrics) {
-  if (grpc.port != 0 && grpc.port == metrics.port) {
-    fail(Code::kInvalidArgument, "--grpc-port and --metrics-port must differ, but both are {}", grpc.port);
+struct Port {
+  std::string_view flag;
+  ListenAddress address;
+};
+
+void check_ports(const std::vector<Port>& ports) {
+  for (auto port = ports.begin(); port != ports.end(); ++port) {
+    for (auto other = ports.begin(); other != port; ++other) {
+      if (port->address.port == 0 || port->address.port != other->address.port) continue;
+      fail(Code::kInvalidArgument, "{} and {} must differ, but both are {}", other->flag, port->flag,
+           port->address.port);
+    }
   }
-  check_can_listen(grpc, "--grpc-port");
-  check_can_listen(metrics, "--metrics-port");
+  for (const Port& port : ports) check_can_listen(port.address, port.flag);
 }
 
 void log_devices(const Engine& engine) {
@@ -85,14 +94,13 @@ void load(Engine& engine, const ServedModel& served, const Settings& settings, c
             work_of(model), model.max_input_tokens, model.max_batch_tokens));
 }
 
-void announce(const Engine& engine, const GrpcServer& grpc, const MetricsServer& metrics, LogFormat format) {
-  info(text("ready: gRPC on {}, metrics on http://{}/metrics", grpc.address().to_string(),
-            metrics.address().to_string()));
-  const std::string program = environment("FUSELINE_GRPCURL");
+void print_examples(const Engine& engine, const HttpServer& http, const Settings& settings) {
   const std::vector<std::string> calls =
-      example_calls(program.empty() ? "grpcurl" : program, engine.models(), grpc.address());
+      example_calls(engine.models(), {.address = http.address(),
+                                      .needs_key = !settings.gateway.api_key.empty(),
+                                      .behind_proxy = !environment("http_proxy").empty()});
   // A container's log mixes both streams, and must then be JSON throughout.
-  if (format == LogFormat::kJson) {
+  if (settings.log_format == LogFormat::kJson) {
     for (const std::string& call : calls) info("try it: " + call);
     return;
   }
@@ -101,11 +109,14 @@ void announce(const Engine& engine, const GrpcServer& grpc, const MetricsServer&
   static_cast<void>(std::fflush(stdout));
 }
 
-void drain(Engine& engine, GrpcServer& grpc, Duration timeout) {
+void drain(Gateway& gateway, GrpcServer& grpc, Duration timeout) {
+  Engine& engine = gateway.engine();
+  gateway.begin_draining();
   grpc.report_not_serving();
   engine.close();
   info("stopping: new calls are refused, and accepted ones are being finished");
-  const int64_t left = grpc.wait_for_calls(Clock::real().now() + timeout);
+  const TimePoint deadline = Clock::real().now() + timeout;
+  const int64_t left = grpc.wait_for_calls(deadline) + gateway.wait_for_calls(deadline);
   if (left > 0) {
     write_log(LogLevel::kWarning, text("{} calls did not end within --drain-timeout, and are failed", left));
     engine.cancel_all({Code::kUnavailable, "the server stopped before the call could end; retry on another"});
@@ -123,7 +134,11 @@ int serve(const Settings& settings) {
   const GrpcOptions grpc_options{.address = {ip, settings.grpc_port},
                                  .max_message_bytes = settings.max_message_bytes};
   const ListenAddress metrics_address{ip, settings.metrics_port};
-  check_ports(grpc_options.address, metrics_address);
+  HttpOptions http_options = settings.http;
+  http_options.address.ip = ip;
+  check_ports({{"--http-port", http_options.address},
+               {"--grpc-port", grpc_options.address},
+               {"--metrics-port", metrics_address}});
 
   Metrics metrics;
   Supervisor supervisor(metrics, stop);
@@ -145,11 +160,16 @@ int serve(const Settings& settings) {
   metrics.set_models(engine.models());
   engine.start();
 
+  Gateway gateway(settings.gateway, engine, metrics);
   const MetricsServer metrics_server(metrics_address, metrics, engine);
   GrpcServer grpc_server(grpc_options, engine, metrics);
-  announce(engine, grpc_server, metrics_server, settings.log_format);
+  const HttpServer http_server(http_options, gateway);
+  info(text("ready: gRPC on {}, HTTP on http://{}, metrics on http://{}/metrics",
+            grpc_server.address().to_string(), http_server.address().to_string(),
+            metrics_server.address().to_string()));
+  print_examples(engine, http_server, settings);
   stop.wait();
-  drain(engine, grpc_server, settings.drain_timeout);
+  drain(gateway, grpc_server, settings.drain_timeout);
   return supervisor.device_failed() ? 1 : 0;
 }
 

@@ -28,3 +28,5 @@ set_source_files_properties(address.cc escape.cc gateway.cc log.cc metrics.cc me
   PROPERTIES UNITY_GROUP rest)
 # GCC takes a file in a unity build for a header.
 target_compile_options(fuseline_server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+
+add_subdirectory(http)

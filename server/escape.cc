@@ -28,6 +28,10 @@ bool is_control(unsigned byte) { return byte < 0x20 || byte == 0x7f; }
 
 size_t valid_utf8_bytes(std::string_view bytes) { return utf8_range::SpanStructurallyValid(bytes); }
 
+int64_t count_code_points(std::string_view utf8) {
+  return std::ranges::count_if(utf8, [](unsigned char byte) { return (byte & 0xc0U) != 0x80; });
+}
+
 std::string printable(std::string_view bytes) {
   std::string out;
   each_byte(bytes, [&](unsigned byte, bool valid) {

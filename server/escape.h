@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -9,6 +10,8 @@ namespace fuseline {
 
 // The length of the longest prefix that is valid UTF-8.
 size_t valid_utf8_bytes(std::string_view bytes);
+
+int64_t count_code_points(std::string_view utf8);
 
 // One line of valid UTF-8: control characters and invalid bytes become \xNN.
 std::string printable(std::string_view bytes);

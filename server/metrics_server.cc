@@ -3,6 +3,7 @@
 #include <prometheus/collectable.h>
 #include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
 #include <algorithm>
 #include <string>
@@ -78,6 +79,12 @@ class EngineState final : public prometheus::Collectable {
 };
 
 }  // namespace
+
+std::string metrics_text(const Metrics& metrics, const Engine& engine) {
+  const prometheus::TextSerializer serializer;
+  return serializer.Serialize(metrics.registry()->Collect()) +
+         serializer.Serialize(EngineState(engine).Collect());
+}
 
 MetricsServer::MetricsServer(const ListenAddress& address, const Metrics& metrics, const Engine& engine)
     : address_(address), state_(std::make_shared<EngineState>(engine)) {

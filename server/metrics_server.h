@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "engine/engine.h"
 #include "server/address.h"
@@ -12,6 +13,9 @@ class Exposer;
 }  // namespace prometheus
 
 namespace fuseline {
+
+// What a scrape gives, in Prometheus's text format.
+std::string metrics_text(const Metrics& metrics, const Engine& engine);
 
 class MetricsServer {
  public:

@@ -11,9 +11,9 @@ namespace fuseline {
 namespace {
 
 std::string_view ability(TeiTask task) {
-  constexpr std::array<std::string_view, 7> kAbilities = {
-      "answer", "embed text", "make sparse vectors", "give a vector for each token", "classify text",
-      "rerank", "tokenize"};
+  constexpr std::array<std::string_view, 8> kAbilities = {
+      "answer", "embed text", "make sparse vectors",   "give a vector for each token", "classify text",
+      "rerank", "tokenize",   "embed or classify text"};
   return kAbilities.at(static_cast<size_t>(task));
 }
 
@@ -39,10 +39,6 @@ bool is_stand_in(const ModelInfo& model, TeiTask task) {
          (task == TeiTask::kEmbed && model.sparse);
 }
 
-int64_t code_points(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](char byte) { return static_cast<int8_t>(byte) >= -0x40; });
-}
-
 }  // namespace
 
 bool tei_fits(const ModelInfo& model, TeiTask task) {
@@ -58,6 +54,8 @@ bool tei_fits(const ModelInfo& model, TeiTask task) {
       return model.serves(Task::kClassify);
     case TeiTask::kRerank:
       return model.serves(Task::kRerank);
+    case TeiTask::kEmbedOrPredict:
+      return model.serves(Task::kEmbed) || model.serves(Task::kClassify);
     case TeiTask::kAny:
     case TeiTask::kTokenize:
       break;
@@ -138,9 +136,9 @@ TeiInfo tei_info(const Gateway& gateway, const ModelInfo& model) {
 int64_t count_characters(const Request& request) {
   int64_t count = 0;
   for (const CallInput& input : request.inputs) {
-    if (const auto* one = std::get_if<TextInput>(&input)) count += code_points(one->text);
+    if (const auto* one = std::get_if<TextInput>(&input)) count += count_code_points(one->text);
     if (const auto* pair = std::get_if<PairInput>(&input))
-      count += code_points(pair->first) + code_points(pair->second);
+      count += count_code_points(pair->first) + count_code_points(pair->second);
     if (const auto* tokens = std::get_if<TokenInput>(&input)) count += std::ssize(tokens->ids);
   }
   return count;

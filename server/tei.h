@@ -11,7 +11,16 @@
 namespace fuseline {
 
 // What a call needs of its model.
-enum class TeiTask : uint8_t { kAny, kEmbed, kEmbedSparse, kEmbedAll, kPredict, kRerank, kTokenize };
+enum class TeiTask : uint8_t {
+  kAny,
+  kEmbed,
+  kEmbedSparse,
+  kEmbedAll,
+  kPredict,
+  kRerank,
+  kTokenize,
+  kEmbedOrPredict
+};
 
 // Whether a call for `task` could go to the model. Only kAny fits one that reads no text.
 bool tei_fits(const ModelInfo& model, TeiTask task);

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -33,6 +34,8 @@ struct HttpOptions {
   bool auto_truncate = true;              // --auto-truncate: for TEI's, OpenAI's and Cohere's routes.
   bool openai_token_ids = false;          // --openai-token-ids: /v1/embeddings takes token ids.
   std::vector<StaticFile> files;
+  // If set, takes over each connection that opens as HTTP/2, with nothing read from it. On any thread.
+  std::function<void(int descriptor)> on_http2;
 };
 
 }  // namespace fuseline

@@ -49,12 +49,10 @@ def run_printed_call(server):
     return json.loads(output_of("sh", "-c", next(line for line in server.lines if SERVICE in line)))
 
 
-@pytest.mark.usefixtures("grpcurl")
 def test_the_printed_call_works_as_printed(server):
     assert len(run_printed_call(server)["embeddings"][0]["values"]) == 384
 
 
-@pytest.mark.usefixtures("grpcurl")
 def test_a_call_is_printed_for_each_task(program, tiny_heads):
     with Server(program, *tiny_heads) as server:
         wait_until(lambda: server.log.count(SERVICE) == 4, "every call is printed")
@@ -67,12 +65,11 @@ def test_a_call_is_printed_for_each_task(program, tiny_heads):
     ]
 
 
-def test_the_printed_call_suits_an_image_model_and_odd_names(program, tiny_vit, grpcurl, tmp_path):
-    (tmp_path / "my grpcurl").symlink_to(grpcurl)
+def test_the_printed_call_suits_an_image_model_and_odd_names(program, tiny_vit, tmp_path):
     folder = shutil.copytree(tiny_vit[0], tmp_path / ODD_NAME)
-    with Server(program, folder, env={"FUSELINE_GRPCURL": str(tmp_path / "my grpcurl")}) as server:
+    with Server(program, folder, env={"http_proxy": "http://proxy.invalid"}) as server:
         reply = run_printed_call(server)
-        assert "my grpcurl" in server.log
+        assert "--noproxy" in server.log
     assert reply["model"] == ODD_NAME and len(reply["classifications"][0]["scores"]) == 3
 
 

@@ -24,6 +24,9 @@ PROTO = Path(__file__).resolve().parents[2] / "proto"
 SERVICE = "fuseline.v1.Inference"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PATIENCE = 300  # Seconds. Only a hang comes near it.
+TEST_SETTINGS = {f"FUSELINE_{port}_PORT": "0" for port in ("HTTP", "GRPC", "METRICS")} | {
+    "FUSELINE_DEVICE": "cpu"
+}
 CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),
@@ -150,11 +153,10 @@ class Server:
     """A running `fuseline serve` on free ports. Leaving its `with` block checks that it stops cleanly."""
 
     def __init__(self, program, *arguments, env=None, prefix=()):
-        defaults = {"FUSELINE_GRPC_PORT": "0", "FUSELINE_METRICS_PORT": "0", "FUSELINE_DEVICE": "cpu"}
         wrapper = shlex.split(os.environ.get("FUSELINE_TEST_WRAPPER", ""))
         self.process = subprocess.Popen(
             [*prefix, *wrapper, program, "serve", *map(str, arguments)],
-            env=clean_environment(defaults | (env or {})),
+            env=clean_environment(TEST_SETTINGS | (env or {})),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
@@ -165,12 +167,12 @@ class Server:
         self.pid = self.process.pid
         try:
             wait_until(lambda: SERVICE in self.log or not self.reader.is_alive(), "the server is ready")
-            ready = re.search(r"ready: gRPC on (\S+), metrics on (http\S+/metrics)", self.log)
+            ready = re.search(r"ready: gRPC on (\S+), HTTP on (\S+), metrics on (http\S+/metrics)", self.log)
             assert ready, f"the server did not start:\n{self.log}"
         except BaseException:
             self.process.kill()
             raise
-        self.address, self.metrics_url = ready.groups()
+        self.address, self.url, self.metrics_url = ready.groups()
         # A wrapper such as compute-sanitizer does not pass signals on, so they go to its descendant.
         while wrapper and (children := self.children()):
             self.pid = children[0]

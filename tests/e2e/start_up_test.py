@@ -16,7 +16,12 @@ from serving import MINILM, PATIENCE, Server, clean_environment, refusal
 @pytest.fixture
 def run(program):
     def run(*arguments, **variables):
-        defaults = {"FUSELINE_GRPC_PORT": "0", "FUSELINE_METRICS_PORT": "0", "FUSELINE_DEVICE": "cpu"}
+        defaults = {
+            "FUSELINE_HTTP_PORT": "0",
+            "FUSELINE_GRPC_PORT": "0",
+            "FUSELINE_METRICS_PORT": "0",
+            "FUSELINE_DEVICE": "cpu",
+        }
         environment = clean_environment(defaults | variables)
         command = [program, *map(str, arguments)]
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
@@ -74,7 +79,11 @@ def test_a_nonsense_host_stops_start_up(run, tiny_bert, host):
 
 
 def test_a_port_in_use_is_an_error(server, run, tiny_bert):
-    for flag, address in (("--grpc-port", server.address), ("--metrics-port", server.metrics_url)):
+    for flag, address in (
+        ("--http-port", server.url),
+        ("--grpc-port", server.address),
+        ("--metrics-port", server.metrics_url),
+    ):
         message = complaint(run("serve", tiny_bert, flag, re.findall(r":(\d+)", address)[-1]))
         assert "in use" in message and flag in message
 

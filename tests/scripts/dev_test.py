@@ -23,7 +23,7 @@ echo "${0##*/} $*" >>"$CALLS"
 """
 MANAGER = 'mkdir -p "$5/conda-meta" && cp -r "$PACKAGES" "$5/bin"'
 SERVER = """
-[[ $2 == --help ]] || echo "grpcurl: ${FUSELINE_GRPCURL:-on PATH}; arguments: $(printf '<%s>' "${@:2}")"
+[[ $2 == --help ]] || echo "arguments: $(printf '<%s>' "${@:2}")"
 [[ $2 != --help ]] || printf '  %s\n' '--grpc-port UINT [8001]' '--device auto|cpu' '--deterministic   Bits'
 """
 PACKAGES = {
@@ -96,12 +96,10 @@ def machine(tmp_path):
 
 def test_serve_installs_and_builds_only_the_server(machine):
     output = machine.dev("serve")
-    assert f"grpcurl: {machine.checkout}/.deps/build/bin/grpcurl; arguments: <{DEFAULT_MODEL}>\n" in output
+    assert f"arguments: <{DEFAULT_MODEL}>\n" in output
     assert machine.installed() == ["build"]
     assert "-DFUSELINE_CUDA=OFF" in machine.calls("cmake")[0]
     assert [call.split()[-1] for call in machine.calls("ninja")] == ["fuseline"]
-    machine.fake("grpcurl", "")
-    assert "grpcurl: on PATH" in machine.dev("serve")
 
 
 @pytest.mark.parametrize(
