@@ -9,7 +9,7 @@
 #include "bench/bench.h"
 #include "bench/normals.h"
 #include "bench/suite.h"
-#include "kernels/cuda/workbench.h"
+#include "kernels/cuda/byte_chains.h"
 #include "kernels/include/direct.h"
 
 namespace fuseline {
@@ -118,6 +118,36 @@ void measure_add_rms_norm(BenchSuite& suite, Normals& normals, int rows, int col
   suite.measure({.name = name, .work = {.bytes = 8.0 * static_cast<double>(elements)}, .sets = kSets},
                 [&] { return bench.replay(); });
 }
+
+void measure_byte_product(BenchSuite& suite, Normals& normals, LinearSize size, ByteType type, bool fused) {
+  const auto [rows, outputs, inputs] = size;
+  const std::string name =
+      text("{}linear-{} {}x{}x{}", fused ? "" : "unfused-", byte_type_name(type), rows, outputs, inputs);
+  if (suite.device().kind != DeviceKind::kCuda || !suite.selects(name)) return;
+
+  Workbench bench(suite.device().index, suite.precision());
+  const std::vector<float> in = normals.values(int64_t{rows} * inputs);
+  record_byte_product(bench, {in, rows, kLinearSets, fused},
+                      {.in = {.columns = inputs},
+                       .weights = {{normals.tensor(outputs, inputs), normals.tensor(1, outputs)}},
+                       .quantization = Quantization{type, Scales::kToken, std::vector<float>(inputs, 1),
+                                                    std::vector<float>(inputs)}});
+  suite.measure({.name = name, .work = {.flops = 2.0 * rows * outputs * inputs}, .sets = kLinearSets},
+                [&] { return bench.replay(); });
+}
+
+void measure_norm_to_bytes(BenchSuite& suite, Normals& normals, int rows, int columns, bool fused) {
+  constexpr int kSets = 16;
+  const std::string name = text("{}layernorm-quantize {}x{}", fused ? "" : "unfused-", rows, columns);
+  if (suite.device().kind != DeviceKind::kCuda || !suite.selects(name)) return;
+
+  Workbench bench(suite.device().index, suite.precision());
+  const std::vector<float> in = normals.values(int64_t{rows} * columns);
+  record_norm_to_bytes(bench, {in, rows, kSets, fused},
+                       {normals.tensor(1, columns), normals.tensor(1, columns)});
+  suite.measure({.name = name, .work = {.bytes = 3.0 * rows * columns}, .sets = kSets},
+                [&] { return bench.replay(); });
+}
 #endif
 
 }  // namespace
@@ -133,6 +163,12 @@ void bench_kernels(const BenchOptions& options) {
 #ifdef FUSELINE_CUDA
   for (const auto& [rows, columns] : {std::pair{1, 4096}, {989, 111}, {989, 4096}, {989, 8192}, {32768, 768}})
     measure_add_rms_norm(suite, normals, rows, columns);
+  for (const LinearSize& size : kLinearSizes) {
+    for (const ByteType type : {ByteType::kInt8, ByteType::kFp8})
+      measure_byte_product(suite, normals, size, type, true);
+  }
+  measure_byte_product(suite, normals, kLinearSizes[1], ByteType::kInt8, false);
+  for (const bool fused : {true, false}) measure_norm_to_bytes(suite, normals, 25216, 768, fused);
 #endif
   suite.finish();
 }

@@ -101,18 +101,20 @@ BatchShape BatchRules::check(const Batch& batch) const {
   return shape;
 }
 
-WorkModel::WorkModel(const Step& step, DType precision) {
+WorkModel::WorkModel(const Step& step, DType precision, bool stores_bytes) {
   const auto element = static_cast<double>(size_of(precision));
   const double columns = step.out.columns;
   Work& row = a_row(step.out.rows);
-  row.bytes += element * columns;
+  row.bytes += (stores_bytes ? 1 : element) * columns;
   for (const Value& value : step.reads()) a_row(value.rows).bytes += element * value.columns;
 
   constexpr double kNormFlops = 8;  // An element: two sums, a square, the shift, the scale, gain and bias.
   if (const auto* linear = std::get_if<Linear>(&step.op)) {
     const double weights = (linear->gated ? 2 : 1) * columns * linear->in.columns;
     row.flops += 2 * weights;
-    weight_bytes_ = element * weights;
+    const double operand = linear->quantization ? 1 : element;
+    row.bytes -= (element - operand) * linear->in.columns;
+    weight_bytes_ = operand * weights;
   } else if (const auto* attention = std::get_if<Attention>(&step.op)) {
     flops_a_token_pair_ = 4 * columns;
     one_query_ = attention->q.rows == Rows::kSequences;
@@ -140,6 +142,12 @@ WorkModel::WorkModel(const Step& step, DType precision) {
 WorkModel WorkModel::widening(const Value& value, DType precision) {
   WorkModel model;
   model.a_row(value.rows).bytes = static_cast<double>((size_of(precision) + sizeof(float)) * value.columns);
+  return model;
+}
+
+WorkModel WorkModel::quantizing(const Value& value, DType precision) {
+  WorkModel model;
+  model.a_row(value.rows).bytes = static_cast<double>((size_of(precision) + 1) * value.columns);
   return model;
 }
 

@@ -53,9 +53,13 @@ class BatchRules {
 class WorkModel {
  public:
   WorkModel() = default;
-  WorkModel(const Step& step, DType precision);
+  // With `stores_bytes`, its result is quantised as it is made.
+  WorkModel(const Step& step, DType precision, bool stores_bytes = false);
   // Of copying a value to fp32.
   static WorkModel widening(const Value& value, DType precision);
+
+  // Of copying it to bytes.
+  static WorkModel quantizing(const Value& value, DType precision);
 
   Work operator()(const BatchShape& shape) const;
 

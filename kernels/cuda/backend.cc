@@ -72,6 +72,7 @@ class CudaBackend final : public Backend {
         .id = text("cuda:{}", index),
         .name = gpu.name,
         .precisions = {DType::kF16, DType::kBF16},
+        .byte_types = {ByteType::kInt8, ByteType::kFp8},
         .in_flight = kSlots,
         // A row of GEMM tiles for each multiprocessor, so that every GEMM is a whole number of waves.
         .batch = {.tokens = 128 * multiprocessors_, .sequences = 2048, .image_bytes = int64_t{96} << 20}};
@@ -149,7 +150,6 @@ class CudaBackend final : public Backend {
 
     const Plan& plan = slot.program->plan;
     BatchResult out = {.device_seconds = seconds_between(slot.started, slot.computed)};
-    out.outputs.reserve(plan.results.size());
     const auto* floats = reinterpret_cast<const float*>(slot.results.host.get());
     out.outputs.reserve(plan.results.size());
     for (const Result& result : plan.results) {

@@ -12,9 +12,12 @@ struct Form {
   // If set, the memory holds the rows before this norm, and every reader applies it. Points into the pass.
   const NormWeights* pending = nullptr;
   bool has_moments = false;  // Its GEMM also stores each row's moments.
+  int bytes_for = -1;        // Its kernel also stores it as the input of this step, an 8-bit product.
+  bool only_bytes = false;   // And nothing reads those columns in 16 bits.
 };
 
-// One a step. A norm is left pending wherever the GEMM before it and all its readers can take it over.
+// One a step. A norm is left pending wherever the GEMM before it and all its readers can take it over. An
+// 8-bit product whose input is not stored for it runs a kernel first, which also applies a pending norm.
 std::vector<Form> choose_forms(const Pass& pass);
 
 }  // namespace fuseline::gpu

@@ -7,6 +7,15 @@
 #include "kernels/cuda/sm90/attention.h"
 
 namespace fuseline::gpu {
+namespace {
+
+// Such a step may keep raw rows, or a sum, where its result would be.
+bool runs_norm(const Step& step) {
+  const auto* linear = std::get_if<Linear>(&step.op);
+  return std::holds_alternative<Norm>(step.op) || (linear != nullptr && linear->norm);
+}
+
+}  // namespace
 
 Placement::Placement(const Pass& pass, const BatchRules& rules, bool guarded) : forms_(choose_forms(pass)) {
   std::vector<int> last = pass.last_uses();
@@ -14,19 +23,30 @@ Placement::Placement(const Pass& pass, const BatchRules& rules, bool guarded) : 
     last[forms_[id].owner] = std::max(last[forms_[id].owner], last[id]);
 
   std::vector<BufferUse> uses;
-  const auto reserve = [&](const Value& value, int columns, int stride, int row_group = 1) {
-    const Place& place = buffers_.emplace_back(Place{0, columns, stride, value.rows, row_group});
-    uses.push_back({place.bytes(rules.most_rows(value.rows)), value.id, last[value.id]});
+  const auto reserve = [&](const Place& place, int first_step, int last_step) {
+    buffers_.push_back(place);
+    uses.push_back({place.bytes(rules.most_rows(place.rows)), first_step, last_step});
     return uses.size() - 1;
   };
   for (const Step& step : pass.steps()) {
     const Value& value = step.out;
     const Form& form = forms_[value.id];
+    const int stride = form.only_bytes && !runs_norm(step) ? 0 : round_up(value.columns, kVector);
     buffer_of_.push_back(form.owner == value.id
-                             ? reserve(value, value.columns, round_up(value.columns, kVector))
+                             ? reserve({0, value.columns, stride, value.rows}, value.id, last[value.id])
                              : buffer_of_[form.owner]);
-    const int width = value.columns / kMomentColumns * static_cast<int>(sizeof(float2) / sizeof(uint16_t));
-    if (form.has_moments) reserve(value, width, width, kMomentRows);
+    const int parts = value.columns / kMomentColumns;
+    if (form.has_moments)
+      reserve({0, parts, parts, value.rows, kMomentRows, sizeof(float2)}, value.id, last[value.id]);
+
+    bytes_of_.push_back(uses.size());
+    const auto* linear = std::get_if<Linear>(&step.op);
+    if (linear == nullptr || !linear->quantization) continue;
+    const Value& in = linear->in;
+    const int stored = forms_[in.id].bytes_for == value.id ? in.id : value.id;
+    reserve({0, in.columns, round_up(in.columns, kVectorBytes), in.rows, 1, 1}, stored, value.id);
+    const int groups = scale_groups(linear->quantization->scales, in.columns);
+    if (groups > 0) reserve({0, groups, groups, in.rows, kScaleRows, sizeof(float)}, stored, value.id);
   }
   const ArenaPlan arena = plan_arena(uses, guarded);
   const size_t margin = front_margin(pass);
@@ -58,6 +78,15 @@ Place Placement::aligned(const Step& step, const Value& value) const {
          step.name, kVector, value.first_column);
   }
   return of(value);
+}
+
+BytesPlace Placement::bytes_for(const Step& step) const {
+  const auto* linear = std::get_if<Linear>(&step.op);
+  if (linear == nullptr || !linear->quantization) return {};
+  const size_t first = bytes_of_[step.out.id];
+  const Scales kind = linear->quantization->scales;
+  return {buffers_[first], kind == Scales::kCalibrated ? Place{} : buffers_[first + 1],
+          linear->quantization->type, kind};
 }
 
 MomentsPlace Placement::moments_to_read(const Value& value) const {

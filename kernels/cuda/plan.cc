@@ -29,6 +29,19 @@ void require_width(const Step& step, const Value& value, int widest) {
          value.columns);
 }
 
+// Where a kernel stores bytes, and how it smooths them.
+struct ByteTarget {
+  BytesPlace place;
+  const float* factors = nullptr;
+  const float* offsets = nullptr;
+
+  Quantizer in(std::byte* arena) const { return {place.in(arena), factors, offsets}; }
+};
+
+const Quantization& quantization_of(const Step& product) {
+  return std::get<Linear>(product.op).quantization.value();
+}
+
 class Planner {
  public:
   Planner(const Pass& pass, bool guarded, Plan& plan)
@@ -55,9 +68,45 @@ class Planner {
     return places_.pending(value) != nullptr ? plan_.weights.norm(*places_.pending(value)) : NormConstants{};
   }
 
+  // The 8-bit product whose input the value's own kernel stores, if there is one.
+  const Step* fed_by(const Value& value) const {
+    const int id = places_.form(value).bytes_for;
+    return id >= 0 ? &pass_.steps()[id] : nullptr;
+  }
+
+  ByteTarget byte_target(const Step* product) {
+    if (product == nullptr) return {};
+    const Quantization& how = quantization_of(*product);
+    return {places_.bytes_for(*product), plan_.weights.constants(how.factors),
+            plan_.weights.constants(how.offsets)};
+  }
+
+  // For a norm's kernel. If only bytes come of it, the smoothing joins its gain and bias.
+  std::pair<NormConstants, ByteTarget> norm_to_bytes(const NormWeights& norm, const Step* product,
+                                                     bool only_bytes) {
+    if (!norm || !only_bytes) return {plan_.weights.norm(norm), byte_target(product)};
+    return {plan_.weights.norm(norm, quantization_of(*product)), {places_.bytes_for(*product)}};
+  }
+
   void append(const Step& step, std::function<void(const Launch&, const Frame&)> enqueue) {
-    plan_.kernels.push_back(
-        {step.name, WorkModel(step, plan_.type), std::move(enqueue), optional_[step.out.id]});
+    const WorkModel work(step, plan_.type, places_.form(step.out).only_bytes);
+    plan_.kernels.push_back({step.name, work, std::move(enqueue), optional_[step.out.id]});
+  }
+
+  // For an 8-bit product whose input's own kernel does not store the bytes.
+  void add_quantizer(const Step& product, const Value& value) {
+    require_width(product, value, kWidestRow);
+    const NormWeights* pending = places_.pending(value);
+    const auto enqueue = [in = places_.of(value),
+                          how = norm_to_bytes(pending != nullptr ? *pending : NormWeights{}, &product, true)](
+                             const Launch& launch, const Frame& frame) {
+      norm(launch, {.in = in.in(frame.arena),
+                    .bytes = how.second.in(frame.arena),
+                    .norm = how.first,
+                    .rows = frame.rows(in.rows)});
+    };
+    plan_.kernels.push_back({pending != nullptr ? "norm" : "quantize",
+                             WorkModel::quantizing(value, plan_.type), enqueue, optional_[product.out.id]});
   }
 
   void add(const Step& step, const Input& /*op*/) { plan_.inputs.push_back(places_.aligned(step, step.out)); }
@@ -95,21 +144,26 @@ class Planner {
   }
 
   void add(const Step& step, const Linear& op) {
-    const Place in = places_.aligned(step, op.in);
+    if (op.quantization && fed_by(op.in) != &step) add_quantizer(step, op.in);
+    const Value halves = op.quantization ? Value{} : op.in;
+    const BytesPlace in_bytes = places_.bytes_for(step);
+    const ByteTarget out_bytes = byte_target(op.norm ? nullptr : fed_by(step.out));
+    const Place in = op.quantization ? in_bytes.bytes : places_.aligned(step, halves);
     const Place residual = places_.aligned(step, op.residual);
     const Place out = places_.aligned(step, step.out);
-    const MomentsPlace in_moments = places_.moments_to_read(op.residual ? op.residual : op.in);
+    const MomentsPlace in_moments = places_.moments_to_read(op.residual ? op.residual : halves);
     const MomentsPlace out_moments = places_.moments_to_write(step.out);
     sm90::GemmArgs fixed = {.activation = op.activation,
                             .gated = op.gated,
                             .rotary = rotary_of(step, op),
                             .residual_period = static_cast<int>(op.positions.rows)};
     const PackedLinear packed =
-        plan_.weights.linear(op, places_.pending(op.in), places_.pending(op.residual));
+        plan_.weights.linear(op, places_.pending(halves), places_.pending(op.residual));
     fixed.weights = packed.weights;
     fixed.products = packed.products;
     fixed.bias = packed.bias;
     fixed.gain = packed.gain;
+    fixed.weight_scales = packed.scales;
     fixed.rotary.turns = packed.turns;
     append(step, [=](const Launch& launch, const Frame& frame) {
       // A graph serves any number of sequences, so their rows are guessed from a usual length.
@@ -117,6 +171,8 @@ class Planner {
       const int guess = ceil_div(frame.layout.most_rows(Rows::kTokens), kUsualLength);
       sm90::GemmArgs args = fixed;
       args.in = in.in(frame.arena);
+      args.in_bytes = in_bytes.in(frame.arena);
+      args.out_bytes = out_bytes.in(frame.arena);
       args.rotary.tokens = frame.layout.tokens(frame.batch);
       args.residual = fixed.residual_period > 0 ? packed.positions : residual.in(frame.arena);
       args.moments = in_moments.in(frame.arena);
@@ -139,17 +195,19 @@ class Planner {
     const Place in = places_.of(op.in);
     const Place residual = places_.of(op.residual);
     const Place sum = places_.of(op.keeps_sum ? step.out.slice(columns, columns) : Value{});
-    const Place out = places_.of(step.out.slice(0, columns));
+    const bool only_bytes = places_.form(step.out).only_bytes;
+    const Place out = places_.of(only_bytes ? Value{} : step.out.slice(0, columns));
     const NormConstants inner = plan_.weights.norm(op.inner);
-    const NormConstants constants = plan_.weights.norm(op.weights);
+    const auto how = norm_to_bytes(op.weights, fed_by(step.out), only_bytes);
     append(step, [=](const Launch& launch, const Frame& frame) {
       norm(launch, {.in = in.in(frame.arena),
                     .residual = residual.in(frame.arena),
                     .sum = sum.in(frame.arena),
                     .out = out.in(frame.arena),
+                    .bytes = how.second.in(frame.arena),
                     .inner = inner,
-                    .norm = constants,
-                    .rows = frame.rows(out.rows)});
+                    .norm = how.first,
+                    .rows = frame.rows(in.rows)});
     });
   }
 
@@ -167,6 +225,7 @@ class Planner {
     const Place k = places_.aligned(step, op.k);
     const Place v = places_.aligned(step, op.v);
     const Place out = places_.aligned(step, step.out);
+    const ByteTarget out_bytes = byte_target(fed_by(step.out));
     append(step, [=, heads = op.heads, key_heads = op.key_heads, scale = op.scale,
                   bias = plan_.weights.attention_bias(op),
                   bias_reach = op.bias_reach()](const Launch& launch, const Frame& frame) {
@@ -174,6 +233,7 @@ class Planner {
                                .k = k.in(frame.arena),
                                .v = v.in(frame.arena),
                                .out = out.in(frame.arena),
+                               .out_bytes = out_bytes.in(frame.arena),
                                .query_rows = frame.layout.most_rows(q.rows),
                                .key_rows = frame.layout.most_rows(k.rows),
                                .heads = heads,

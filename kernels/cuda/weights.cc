@@ -36,15 +36,10 @@ class NormFolder {
   bool centres_;
 };
 
-int row_count(const Linear& op) {
-  int rows = 0;
-  for (const LinearWeights& part : op.weights) rows += static_cast<int>(part.matrix.rows);
-  return rows;
-}
-
 // Which of the GEMM's products each row of the op's matrices makes.
 std::vector<int> product_order(const Linear& op) {
-  const int rows = row_count(op);
+  int rows = 0;
+  for (const LinearWeights& part : op.weights) rows += static_cast<int>(part.matrix.rows);
   const int size = op.gated ? rows : op.rotary.head_size();  // Rows half of this apart are a pair.
   std::vector<int> order(rows);
   for (int row = 0; row < rows; ++row) {
@@ -57,15 +52,20 @@ std::vector<int> product_order(const Linear& op) {
 
 }  // namespace
 
-void* DeviceWeights::upload(const void* data, size_t bytes) {
-  void* to = memory_.emplace_back(allocate_on_device(bytes)).get();
+void* DeviceWeights::allocate(size_t bytes) {
+  void* memory = memory_.emplace_back(allocate_on_device(bytes)).get();
   bytes_ += bytes;
+  return memory;
+}
+
+void* DeviceWeights::upload(const void* data, size_t bytes) {
+  void* to = allocate(bytes);
   check(cudaMemcpyAsync(to, data, bytes, cudaMemcpyHostToDevice, stream_), "upload weights");
   check(cudaStreamSynchronize(stream_), "upload weights");
   return to;
 }
 
-void DeviceWeights::narrow(const std::vector<float>& row, uint16_t* to) const {
+void DeviceWeights::narrow(const std::vector<float>& row, void* to) const {
   constexpr float kLargestHalf = 65504;
   const auto large = std::ranges::find_if(row, [](float weight) { return std::abs(weight) > kLargestHalf; });
   if (type_ == DType::kF16 && large != row.end()) {
@@ -99,6 +99,16 @@ NormConstants DeviceWeights::norm(const NormWeights& weights) {
           .bias = weights.bias ? constants(weights.offsets()) : nullptr,
           .epsilon = weights.epsilon,
           .subtracts_mean = weights.subtracts_mean()};
+}
+
+NormConstants DeviceWeights::norm(const NormWeights& weights, const Quantization& then) {
+  std::vector<float> gain = weights.factors();
+  std::vector<float> bias = weights.offsets();
+  for (size_t c = 0; c < gain.size(); ++c) {
+    gain[c] *= then.factors[c];
+    bias[c] = std::fma(bias[c], then.factors[c], then.offsets[c]);
+  }
+  return {constants(std::move(gain)), constants(std::move(bias)), weights.epsilon, weights.subtracts_mean()};
 }
 
 const float* DeviceWeights::attention_bias(const Attention& op) {
@@ -135,29 +145,41 @@ void DeviceWeights::pack_rotary(const Linear& op, const std::vector<int>& order,
 PackedLinear DeviceWeights::linear(const Linear& op, const NormWeights* in_norm,
                                    const NormWeights* residual_norm) {
   const int inputs = op.in.columns;
-  const int stride = round_up(inputs, kVector);
+  const int element_bytes = op.quantization ? 1 : 2;
+  const int row_bytes = round_up(inputs * element_bytes, kVectorBytes);
   const std::vector<int> order = product_order(op);
   const int products =
-      op.gated || op.rotary ? round_up(row_count(op), 2 * sm90::kOutputGroup) : row_count(op);
+      round_up(static_cast<int>(order.size()), op.gated || op.rotary ? 2 * sm90::kOutputGroup : 1);
   const std::optional<NormFolder> folder =
       in_norm != nullptr ? std::optional(NormFolder(*in_norm)) : std::nullopt;
 
-  std::vector<uint16_t> matrix(int64_t{round_up(products, sm90::kOutputGroup)} * stride);
+  std::vector<uint8_t> matrix(int64_t{round_up(products, sm90::kOutputGroup)} * row_bytes);
+  std::vector<float> scales(products);
   std::vector<float> bias(products);
   std::vector<float> row(inputs);
   for (auto product = order.begin(); const LinearWeights& part : op.weights) {
     const std::vector<float> own_bias = part.bias ? part.bias.floats() : std::vector<float>(part.matrix.rows);
     for (int64_t r = 0; r < part.matrix.rows; ++r, ++product) {
       part.matrix.read_row(r, row.data());
-      bias[*product] = static_cast<float>(own_bias[r] + (folder ? folder->fold(row) : 0));
-      narrow(row, &matrix[int64_t{sm90::packed_row(*product)} * stride]);
+      double more_bias = folder ? folder->fold(row) : 0;
+      uint8_t* to = &matrix[int64_t{sm90::packed_row(*product)} * row_bytes];
+      if (op.quantization) {
+        const QuantizedOutput output = quantize_weights(*op.quantization, row, to);
+        scales[*product] = output.scale;
+        more_bias += output.bias;
+      } else {
+        narrow(row, to);
+      }
+      bias[*product] = static_cast<float>(own_bias[r] + more_bias);
     }
     part.matrix.release_pages();
   }
 
-  PackedLinear packed = {.weights = {upload(matrix.data(), matrix.size() * sizeof(uint16_t)), inputs, stride},
-                         .products = products,
-                         .positions = table(op.positions, sm90::kPeriodPadding)};
+  PackedLinear packed = {
+      .weights = {upload(matrix.data(), matrix.size()), inputs, row_bytes / element_bytes, element_bytes},
+      .products = products,
+      .scales = op.quantization ? constants(std::move(scales)) : nullptr,
+      .positions = table(op.positions, sm90::kPeriodPadding)};
   if (op.rotary) {
     pack_rotary(op, order, packed);
   } else if (residual_norm != nullptr) {

@@ -16,6 +16,7 @@ struct PackedLinear {
   const float* bias = nullptr;
   const float* gain = nullptr;
   const float* turns = nullptr;
+  const float* scales = nullptr;  // Of 8-bit weights.
   Matrix positions;
 };
 
@@ -31,13 +32,17 @@ class DeviceWeights {
   // Folds in the norms, if any, that are pending on the op's input and on its residual.
   PackedLinear linear(const Linear& op, const NormWeights* in_norm, const NormWeights* residual_norm);
 
+  // A norm whose results are smoothed already.
+  NormConstants norm(const NormWeights& weights, const Quantization& then);
+  const float* constants(std::vector<float> values);
+  void* upload(const void* data, size_t bytes);
+  void* allocate(size_t bytes);
+
   size_t bytes() const { return bytes_; }
 
  private:
   void pack_rotary(const Linear& op, const std::vector<int>& order, PackedLinear& packed);
-  void narrow(const std::vector<float>& row, uint16_t* to) const;
-  const float* constants(std::vector<float> values);
-  void* upload(const void* data, size_t bytes);
+  void narrow(const std::vector<float>& row, void* to) const;
 
   DType type_;
   cudaStream_t stream_;

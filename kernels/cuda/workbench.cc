@@ -9,7 +9,7 @@ struct Workbench::Parts {
   gpu::Stream stream = gpu::make_stream();
   gpu::Event started = gpu::make_event();
   gpu::Event ended = gpu::make_event();
-  std::vector<gpu::DeviceMemory> memory;
+  std::vector<std::shared_ptr<void>> memory;
   gpu::Graph graph;
 
   void copy(void* to, const void* from, size_t bytes) const {
@@ -26,6 +26,10 @@ Workbench::Workbench(int gpu, DType type) {
 Workbench::~Workbench() = default;
 
 void* Workbench::stream() const { return parts_->stream.get(); }
+
+DType Workbench::type() const { return parts_->type; }
+
+void Workbench::keep(std::shared_ptr<void> memory) { parts_->memory.push_back(std::move(memory)); }
 
 uint16_t* Workbench::upload(std::span<const float> values) {
   std::vector<uint16_t> narrow(values.size());

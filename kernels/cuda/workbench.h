@@ -17,9 +17,11 @@ class Workbench {
   ~Workbench();
 
   void* stream() const;
+  DType type() const;
 
   // The memory lasts as long as the workbench.
   uint16_t* upload(std::span<const float> values);
+  void keep(std::shared_ptr<void> memory);
   // Waits for the stream.
   std::vector<float> download(const uint16_t* from, size_t count) const;
 

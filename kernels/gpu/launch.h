@@ -11,6 +11,7 @@ namespace fuseline::gpu {
 
 // Kernels move 16 bytes at a time, so rows start at multiples of this many elements, and are padded to them.
 constexpr int kVector = 8;
+constexpr int kVectorBytes = 16;
 
 template <typename Integer>
 constexpr Integer ceil_div(Integer value, Integer step) {
@@ -32,11 +33,12 @@ struct Launch {
   bool backwards = false;
 };
 
-// Rows of `Launch::type` elements on the device.
+// Rows on the device, of `Launch::type` elements or of bytes.
 struct Matrix {
   void* data = nullptr;
   int columns = 0;
   int stride = 0;  // Elements from row to row. Only a norm takes rows that are not aligned to a vector.
+  int element_bytes = 2;
 };
 
 // A count that a graph's kernels read when they run, and its bound, which is fixed when they are launched.

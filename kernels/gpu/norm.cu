@@ -4,21 +4,41 @@
 namespace fuseline::gpu {
 namespace {
 
-template <typename Row>
-__global__ void __launch_bounds__(kLargestTeam) norm_kernel(const __grid_constant__ NormArgs args) {
+// The team's row, once the previous kernel has ended. Negative if it has none.
+__device__ __forceinline__ int await_row(const LiveCount& rows, bool backwards) {
   let_next_kernel_start();
-  const bool live = team_row() < *args.rows.live;
+  const int from_last = *rows.live - 1 - team_row();
   wait_for_previous_kernel();
-  if (!live) return;
-  const auto in = Row::load(args.in, team_row());
-  const auto residual = Row::load(args.residual, team_row());
+  return backwards || from_last < 0 ? from_last : team_row();
+}
+
+template <typename Row>
+__global__ void __launch_bounds__(kLargestTeam)
+    norm_kernel(const __grid_constant__ NormArgs args, const bool backwards) {
+  const int index = await_row(args.rows, backwards);
+  if (index < 0) return;
+  const auto in = Row::load(args.in, index);
+  const auto residual = Row::load(args.residual, index);
   Row row(args.in.columns);
   row.add(in);
   row.normalize(args.inner);
   row.add(residual);
-  row.store(args.sum, team_row());
+  row.store(args.sum, index);
   row.normalize(args.norm);
-  row.store(args.out, team_row());
+  row.store(args.out, index);
+  if (args.bytes) row.quantize(args.bytes, index);
+}
+
+// The same with nothing but `in`, `norm` and `bytes`. At three bytes an element, the rest would show.
+template <typename Row>
+__global__ void __launch_bounds__(kLargestTeam)
+    quantize_kernel(const __grid_constant__ NormArgs args, const bool backwards) {
+  const int index = await_row(args.rows, backwards);
+  if (index < 0) return;
+  Row row(args.in.columns);
+  row.add(Row::load(args.in, index));
+  row.normalize(args.norm);
+  row.quantize(args.bytes, index);
 }
 
 template <typename Row>
@@ -59,9 +79,12 @@ __global__ void __launch_bounds__(kLargestTeam) embed_kernel(const __grid_consta
 }  // namespace
 
 void norm(const Launch& launch, const NormArgs& args) {
+  const bool lean = args.out.data == nullptr && args.sum.data == nullptr && args.residual.data == nullptr &&
+                    args.inner.gain == nullptr;
   with_row_type(launch, args.rows.most, {args.in, args.residual, args.sum, args.out},
                 [&]<typename Row>(const Grid& grid, std::type_identity<Row>) {
-                  enqueue(launch, grid, norm_kernel<Row>, args);
+                  enqueue(launch, grid, lean ? quantize_kernel<Row> : norm_kernel<Row>, args,
+                          launch.backwards);
                 });
 }
 

@@ -2,8 +2,8 @@
 // rows.
 #pragma once
 
+#include "kernels/gpu/bytes.cuh"
 #include "kernels/gpu/row_ops.h"
-#include "kernels/gpu/shim.cuh"
 
 namespace fuseline::gpu {
 
@@ -11,14 +11,22 @@ constexpr int kMostSlots = 4;  // A thread holds a vector's worth of elements in
 constexpr int kLargestTeam = kWidestRow / (kMostSlots * kVector);
 
 // All threads of the block call it. A team of several warps is alone in its block.
-__device__ __forceinline__ float team_sum(float value) {
+template <typename OverLanes>
+__device__ __forceinline__ float over_team(float value, OverLanes over_lanes) {
   __shared__ float sums[kLargestTeam / kLanes];
-  value = lane_sum(value);
+  value = over_lanes(value);
   if (blockDim.x == kLanes) return value;
   __syncthreads();
   if (threadIdx.x % kLanes == 0) sums[threadIdx.x / kLanes] = value;
   __syncthreads();
-  return lane_sum(threadIdx.x % kLanes < blockDim.x / kLanes ? sums[threadIdx.x % kLanes] : 0.0F);
+  return over_lanes(threadIdx.x % kLanes < blockDim.x / kLanes ? sums[threadIdx.x % kLanes] : 0.0F);
+}
+
+__device__ __forceinline__ float team_sum(float value) {
+  return over_team(value, [](float own) { return lane_sum(own); });
+}
+__device__ __forceinline__ float team_peak(float value) {
+  return over_team(value, [](float own) { return lane_peak(own); });
 }
 
 // In fp32; elements past `columns` are 0. With `kWhole` every row is whole, aligned vectors, and a slot is
@@ -100,7 +108,62 @@ class Row {
     }
   }
 
+  // Leaves the row scaled.
+  __device__ void quantize(const Quantizer& to, int row) {
+#pragma unroll
+    for (int s = 0; s < kSlots && to.factors != nullptr; ++s) {
+      float factors[kVector], offsets[kVector];
+      load_floats(to.factors, s, factors);
+      load_floats(to.offsets, s, offsets);
+      smooth(v_[s], factors, offsets);
+    }
+    float inverse = 1;
+    if (to.kind == Scales::kToken) {
+      float peak = kLeastPeak;
+      for_each([&](float& value, bool) { peak = peak_of(peak, value); });
+      inverse = set_scale(to, team_peak(peak), threadIdx.x == 0, row);
+    } else if (to.kind == Scales::kBlock) {
+      scale_blocks(to, row);
+    }
+    with_byte_type(to.type, [&](auto type) {
+#pragma unroll
+      for (int s = 0; s < kSlots; ++s) {
+        const uint2 bytes = pack_bytes<type.value>(v_[s], inverse);
+        uint8_t* at = bytes_at(to.bytes, row, first_column(s));
+        if (kWhole && holds(columns_, s)) *reinterpret_cast<uint2*>(at) = bytes;
+#pragma unroll
+        for (int i = 0; i < kVector && !kWhole; ++i) {
+          if (holds(columns_, s, i)) at[i * kLanes] = (i < 4 ? bytes.x : bytes.y) >> i % 4 * 8;
+        }
+      }
+    });
+  }
+
  private:
+  // Returns its inverse.
+  __device__ static float set_scale(const Quantizer& to, float peak, bool writes, unsigned index) {
+    if (writes) to.scales[index] = peak * __frcp_rn(top_of(to.type));
+    return top_of(to.type) / peak;
+  }
+
+  // A warp's slot is two blocks: half of its lanes each, or else half of each lane's elements.
+  __device__ void scale_blocks(const Quantizer& to, int row) {
+    constexpr int kRun = kWhole ? kVector : kVector / 2;
+#pragma unroll
+    for (int run = 0; run < kSlots * kVector; run += kRun) {
+      float* values = v_[run / kVector] + run % kVector;
+      float peak = kLeastPeak;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) peak = peak_of(peak, values[i]);
+      const int column = first_column(run / kVector) + run % kVector * kLanes;
+      const float inverse =
+          set_scale(to, lane_peak<kScaleBlock / kRun>(peak), column % kScaleBlock == 0 && column < columns_,
+                    scale_index(row, column / kScaleBlock, ceil_div(columns_, kScaleBlock)));
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) values[i] *= inverse;
+    }
+  }
+
   __device__ static int first_column(int slot) {
     const int lane = kWhole ? 0 : threadIdx.x % kLanes;
     return (slot * blockDim.x + threadIdx.x - lane) * kVector + lane;

@@ -1,7 +1,7 @@
 // The ops that work on whole rows. Their contracts are in kernels/include.
 #pragma once
 
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/bytes.h"
 #include "kernels/gpu/moments.h"
 #include "kernels/include/pool.h"
 
@@ -22,9 +22,10 @@ struct NormArgs {
   Matrix in;
   Matrix residual;      // Optional.
   Matrix sum;           // Optional.
-  Matrix out;           // May be `in`.
+  Matrix out;           // May be `in`. Optional with `bytes`.
+  Quantizer bytes;      // Optional.
   NormConstants inner;  // Optional.
-  NormConstants norm;
+  NormConstants norm;   // Optional.
   LiveCount rows;
 };
 void norm(const Launch& launch, const NormArgs& args);

@@ -1,4 +1,4 @@
-// All that the portable kernels use of the vendor's language: 16-bit types, lane exchange and launching.
+// All that the portable kernels use of the vendor's language: narrow types, lane exchange and launching.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "kernels/gpu/launch.h"
+#include "kernels/include/quantization.h"
 
 namespace fuseline::gpu {
 
@@ -45,6 +46,30 @@ __device__ __forceinline__ void unpack(const uint4& bits, float (&v)[kVector]) {
       v[2 * i + 1] = __uint_as_float(words[i] & 0xffff0000U);
     }
   }
+}
+
+// Rounds to nearest even, and saturates.
+template <ByteType kType>
+__device__ __forceinline__ uint32_t pack_bytes(float a, float b, float c, float d) {
+  uint32_t bytes;
+  if constexpr (kType == ByteType::kInt8) {
+    asm("{ .reg .b32 high; cvt.pack.sat.s8.s32.b32 high, %4, %3, 0; cvt.pack.sat.s8.s32.b32 %0, %2, %1, "
+        "high; }"
+        : "=r"(bytes)
+        : "r"(__float2int_rn(a)), "r"(__float2int_rn(b)), "r"(__float2int_rn(c)), "r"(__float2int_rn(d)));
+  } else {
+    asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
+        "  cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
+        : "=r"(bytes)
+        : "f"(a), "f"(b), "f"(c), "f"(d));
+  }
+  return bytes;
+}
+
+// The larger of `peak` and |value|, or NaN if either is.
+__device__ __forceinline__ float peak_of(float peak, float value) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(peak) : "f"(fabsf(value)));
+  return peak;
 }
 
 // The vector that starts at a row and column.

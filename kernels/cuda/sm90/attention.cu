@@ -6,6 +6,7 @@
 #include "kernels/cuda/sm90/attention_layout.cuh"
 #include "kernels/cuda/sm90/softmax.cuh"
 #include "kernels/cuda/sm90/wgmma.cuh"
+#include "kernels/gpu/bytes.cuh"
 
 namespace fuseline::gpu::sm90 {
 namespace {
@@ -77,10 +78,9 @@ __device__ __forceinline__ uint4 transpose_in_quad(uint32_t (&words)[4]) {
 }
 
 // A warp's 16 rows of one head from `first_row`, of which `count` are live.
-template <typename T, int kPanels, int kOut>
+template <typename T, int kPanels, int kOut, typename Store>
 __device__ __forceinline__ void store_rows(const float (&out)[kPanels][kOut], const float (&totals)[2],
-                                           const Matrix& to, int first_row, int count, int head,
-                                           int head_size) {
+                                           int first_row, int count, int head, int head_size, Store store) {
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
     const float scale = __fdividef(1, lane_sum<4>(totals[h]));
@@ -92,10 +92,23 @@ __device__ __forceinline__ void store_rows(const float (&out)[kPanels][kOut], co
 #pragma unroll
       for (int j = 0; j < 4; ++j) words[j] = pack<T>(from[4 * j] * scale, from[4 * j + 1] * scale);
       const int column = 32 * group + threadIdx.x % 4 * kVector;
-      store_if(row < count && column < head_size, vector_at(to, first_row + row, head * head_size + column),
-               transpose_in_quad(words));
+      store(row < count && column < head_size, first_row + row, head * head_size + column,
+            transpose_in_quad(words));
     }
   }
+}
+
+template <typename T>
+__device__ __forceinline__ void store_bytes(const Quantizer& to, bool wanted, int row, int column,
+                                            uint4 halves) {
+  float values[kVector], factors[kVector], offsets[kVector];
+  unpack<T>(halves, values);
+  load_constants(to.factors + column, factors);
+  load_constants(to.offsets + column, offsets);
+  smooth(values, factors, offsets);
+  store_if(wanted, reinterpret_cast<uint2*>(bytes_at(to.bytes, row, column)),
+           to.type == ByteType::kInt8 ? pack_bytes<ByteType::kInt8>(values, 1)
+                                      : pack_bytes<ByteType::kFp8>(values, 1));
 }
 
 // `distance` is that of the block's first key from the warpgroup's first query.
@@ -197,8 +210,17 @@ __device__ __forceinline__ void attend(const ItemWalk<Shape>& walk, const uint8_
       release(keys.empty());
     }
     release(queries.empty());
-    store_rows<T>(out, softmax.total, args.out, first_query + warp_row, query_count - warp_row, head,
-                  head_size);
+    const auto finish = [&](auto store) {
+      store_rows<T>(out, softmax.total, first_query + warp_row, query_count - warp_row, head, head_size,
+                    store);
+    };
+    if (args.out_bytes) {
+      finish([&](auto... vector) { store_bytes<T>(args.out_bytes, vector...); });
+    } else {
+      finish([&](bool wanted, int row, int column, uint4 halves) {
+        store_if(wanted, vector_at(args.out, row, column), halves);
+      });
+    }
   }
 }
 

@@ -2,7 +2,7 @@
 // A sequence's result does not depend on the other sequences, even if they hold NaN.
 #pragma once
 
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/bytes.h"
 
 namespace fuseline::gpu::sm90 {
 
@@ -36,7 +36,8 @@ struct alignas(16) AttentionTile {
 
 struct AttentionArgs {
   Matrix q, k, v, out;
-  int query_rows = 0;  // Bounds on the matrices' rows.
+  Quantizer out_bytes;  // Optional, in place of `out`, and calibrated: a warp sees only one head of a row.
+  int query_rows = 0;   // Bounds on the matrices' rows.
   int key_rows = 0;
   int heads = 0;
   int key_heads = 0;

@@ -6,7 +6,7 @@
 // element by element. A row's result does not depend on the tile shape, nor on the other rows.
 #pragma once
 
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/bytes.h"
 #include "kernels/gpu/moments.h"
 #include "kernels/gpu/row_ops.h"
 #include "kernels/include/linear.h"
@@ -31,7 +31,8 @@ constexpr bool takes_rotary_head(int size) { return size % (2 * kVector) == 0; }
 // A head's norm needs a tile of exactly its width.
 constexpr bool takes_normed_head(int size) { return size == 64 || size == 128 || size == 256; }
 
-// Bias and gain arrays are read a whole tile at a time: this many floats past their end must be readable.
+// Arrays with a value a column are read a whole tile at a time: this many floats past their end must be
+// readable.
 constexpr int kConstantPadding = 256;
 
 // A periodic residual's table must repeat itself for this many rows more, since a tile of it cannot wrap.
@@ -48,12 +49,14 @@ struct RotaryArgs {
 };
 
 struct GemmArgs {
-  Matrix in;
-  Matrix weights;    // [products, in.columns], in `packed_row` order.
+  Matrix in;         // Of 16 bits, unless it is `in_bytes.bytes`.
+  Matrix weights;    // [products, in.columns], in `packed_row` order and the type of `in`.
   int products = 0;  // As many as `out` has columns, or whole groups of pairs.
   const float* bias = nullptr;
   const float* gain =
-      nullptr;  // For each product: of the residual, or of its head's norm. Ones with no norm.
+      nullptr;        // For each product: of the residual, or of its head's norm. Ones with no norm.
+  ByteRows in_bytes;  // Optional, and not with the input's moments.
+  const float* weight_scales = nullptr;  // With it: one a product.
   Activation activation = Activation::kNone;
   bool gated = false;  // Pair p is column p's gate and value.
   RotaryArgs rotary;
@@ -66,6 +69,8 @@ struct GemmArgs {
 
   Matrix out;
   float2* out_moments = nullptr;  // Optional.
+  // Optional, in place of `out`. Not by token, nor with a residual, rotation or an input scaled by block.
+  Quantizer out_bytes;
   LiveCount rows;
   int likely_rows = 0;  // The tile shape is chosen for this many.
 };

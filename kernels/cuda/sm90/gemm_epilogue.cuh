@@ -9,13 +9,15 @@
 
 namespace fuseline::gpu::sm90 {
 
-template <typename Shape>
-using TileSums = float[Shape::kSquaresDown][Shape::kColumns / 2];
-
-__device__ __forceinline__ int own_row() {
-  return threadIdx.x % kWarpgroup / kLanes * 16 + threadIdx.x % kLanes / 4;
+__device__ __forceinline__ void load_shared(const float* from, float (&v)[kVector]) {
+  const float4 low = reinterpret_cast<const float4*>(from)[0],
+               high = reinterpret_cast<const float4*>(from)[1];
+  v[0] = low.x, v[1] = low.y, v[2] = low.z, v[3] = low.w;
+  v[4] = high.x, v[5] = high.y, v[6] = high.z, v[7] = high.w;
 }
-__device__ __forceinline__ int own_column() { return threadIdx.x % 4 * kVector; }
+
+// Where a thread holds column i of its 8 in group g, for its row h.
+constexpr int sum_index(int h, int g, int i) { return 16 * g + i / 2 * 4 + 2 * h + i % 2; }
 
 // The hardware's sine is exact enough only within half a turn of 0, so whole turns are dropped first.
 __device__ __forceinline__ void rotate(float& x, float& y, float place, float turns) {
@@ -48,24 +50,56 @@ __device__ __forceinline__ void scale_heads(const TileSums<Shape>& sums, TileNot
   __syncwarp();
 }
 
+// The same for sums of bytes, which have a scale and a bias for each column. So the norm comes after those,
+// and takes the place of each row's scale only for `store_rotated`.
+template <typename Shape>
+__device__ __forceinline__ void measure_heads(const TileSums<Shape>& sums, TileNotes<Shape>& notes,
+                                              float epsilon) {
+#pragma unroll
+  for (int r = 0; r < 2 * Shape::kSquaresDown; ++r) {
+    const int b = r / 2, h = r % 2, row = b * kSquare + own_row() + 8 * h;
+    float squares = 0;
+#pragma unroll
+    for (int g = 0; g < Shape::kColumns / kOutputGroup; ++g) {
+      float scales[kVector], bias[kVector];
+      load_shared(notes.weight_scales + g * kOutputGroup + own_column(), scales);
+      load_shared(notes.bias + g * kOutputGroup + own_column(), bias);
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        const float value = fmaf(sums[b][sum_index(h, g, i)] * notes.in_scales[row], scales[i], bias[i]);
+        squares = fmaf(value, value, squares);
+      }
+    }
+    const float scale = rsqrtf(fmaf(lane_sum<4>(squares), 1.0F / Shape::kColumns, epsilon));
+    if (threadIdx.x % 4 == 0) notes.rows[row].scale = scale;
+    __syncwarp();  // Or the constants would stay in registers for the next row.
+  }
+}
+
 // A thread's share of one square: two rows, and in each of them 8 columns of both groups of 32.
 template <typename T, typename Shape>
 class Square {
  public:
   __device__ explicit Square(const TileNotes<Shape>& notes) : notes_(notes) {}
 
-  // Starts on a square, with its bias. With `scaled`, the sums are first divided by the input row's
+  // Starts on a square, with its bias. With `scaled`, sums of halves are first divided by the input row's
   // deviation.
   template <int kIndex>
   __device__ void take(const TileSums<Shape>& sums, bool scaled) {
     row_ = kIndex % Shape::kSquaresDown * kSquare + own_row();
     column_ = kIndex / Shape::kSquaresDown * kSquare + own_column();
     const float* from = sums[kIndex % Shape::kSquaresDown] + kIndex / Shape::kSquaresDown * (kSquare / 2);
-    const float scales[] = {scaled ? notes_.rows[row_].scale : 1, scaled ? notes_.rows[row_ + 8].scale : 1};
+    const float scales[] = {row_scale(row_, scaled), row_scale(row_ + 8, scaled)};
     for_each_vector(notes_.bias, [&](int h, int g, const float (&bias)[kVector]) {
+      float weight_scales[kVector];
+      if constexpr (Shape::kTakesBytes)
+        load_shared(notes_.weight_scales + column_ + g * kOutputGroup, weight_scales);
 #pragma unroll
-      for (int i = 0; i < kVector; ++i)
-        v_[h][g][i] = fmaf(from[16 * g + i / 2 * 4 + 2 * h + i % 2], scales[h], bias[i]);
+      for (int i = 0; i < kVector; ++i) {
+        const float sum = from[sum_index(h, g, i)];
+        v_[h][g][i] = Shape::kTakesBytes ? fmaf(sum * scales[h], weight_scales[i], bias[i])
+                                         : fmaf(sum, scales[h], bias[i]);
+      }
     });
   }
 
@@ -85,28 +119,32 @@ class Square {
     });
   }
 
-  // The two groups are gates and their values, and make half as many columns.
-  __device__ void store_gated(Activation activation, const Matrix& out) {
+  // The two groups are gates and their values, and make half as many columns: the first group.
+  __device__ void gate(Activation activation) {
     activate(activation, [&](auto function) {
 #pragma unroll
       for (int i = 0; i < 2 * kVector; ++i)
         at(i / kVector, i % kVector) = function(at(i / kVector, i % kVector));
     });
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
-#pragma unroll
-      for (int i = 0; i < kVector; ++i) v_[h][0][i] *= v_[h][1][i];
-      store_vector(out, h, 0, first_pair());
-    }
+    for (int i = 0; i < 2 * kVector; ++i) v_[i / kVector][0][i % kVector] *= v_[i / kVector][1][i % kVector];
   }
+
+  __device__ void store_gated(const Matrix& out) const {
+    store_vector(out, 0, 0, first_pair());
+    store_vector(out, 1, 0, first_pair());
+  }
+
+  __device__ const auto& values() const { return v_; }
 
   // The two groups are the x and y of pairs, which belong half a head apart.
   __device__ void store_rotated(const RotaryArgs& rotary, const Matrix& out) {
     if (notes_.origin.column + column_ - own_column() < rotary.turned_columns) {
       if (rotary.normed) {
         for_each_vector(notes_.gain, [&](int h, int g, const float (&gain)[kVector]) {
+          const float scale = Shape::kTakesBytes ? notes_.rows[row_ + 8 * h].scale : 1;
 #pragma unroll
-          for (int i = 0; i < kVector; ++i) v_[h][g][i] *= gain[i];
+          for (int i = 0; i < kVector; ++i) v_[h][g][i] *= gain[i] * scale;
         });
       }
       for_each_vector(notes_.turns, [&](int h, int g, const float (&turns)[kVector]) {
@@ -174,6 +212,13 @@ class Square {
  private:
   __device__ float& at(int h, int i) { return v_[h][i / kVector][i % kVector]; }
 
+  __device__ float row_scale(int row, bool scaled) const {
+    if constexpr (Shape::kOperands == Operands::kBytes)
+      return notes_.in_scales[row];
+    else
+      return !Shape::kByBlock && scaled ? notes_.rows[row].scale : 1;
+  }
+
   __device__ int first_pair() const { return (notes_.origin.column + column_ + own_column()) / 2; }
 
   __device__ void store_vector(const Matrix& out, int h, int g, int column) const {
@@ -185,9 +230,8 @@ class Square {
   __device__ void for_each_vector(const float* by_column, Body body) {
 #pragma unroll
     for (int g = 0; g < 2; ++g) {
-      const auto* from = reinterpret_cast<const float4*>(by_column + column_ + g * kOutputGroup);
-      const float4 low = from[0], high = from[1];
-      const float values[kVector] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+      float values[kVector];
+      load_shared(by_column + column_ + g * kOutputGroup, values);
       body(0, g, values);
       body(1, g, values);
     }
@@ -198,42 +242,39 @@ class Square {
   float v_[2][2][kVector];
 };
 
-// The consumer's tile number `turn`. The loop stays rolled: unrolled, it spends most of its time fetching
-// code.
-template <typename T, typename Shape>
-__device__ __forceinline__ void finish_tile(const GemmArgs& args, const TileSums<Shape>& sums,
-                                            GemmShared<Shape>& shared, int consumer, unsigned turn) {
+// `read_residual(index, reader)` lends the reader that square of the residual. The loop stays rolled:
+// unrolled, it spends most of its time fetching code.
+template <typename T, typename Shape, typename ReadResidual>
+__device__ __forceinline__ void finish_as_halves(const GemmArgs& args, const TileSums<Shape>& sums,
+                                                 TileNotes<Shape>& notes, ReadResidual read_residual) {
   const bool has_residual = Shape::kFinish == Finish::kPlain && args.residual.data != nullptr;
-  const Ring notes = shared.notes_ring().after(turn * Shape::kConsumers + consumer);
-  notes.wait_until_full();
   if constexpr (Shape::kFinish == Finish::kRotary && takes_normed_head(Shape::kColumns)) {
-    if (args.rotary.normed && shared.notes[consumer].origin.column < args.rotary.turned_columns)
-      scale_heads(sums, shared.notes[consumer], args.rotary.epsilon);
+    if (args.rotary.normed && notes.origin.column < args.rotary.turned_columns) {
+      if constexpr (Shape::kTakesBytes) {
+        measure_heads(sums, notes, args.rotary.epsilon);
+      } else {
+        scale_heads(sums, notes, args.rotary.epsilon);
+      }
+    }
   }
-  Square<T, Shape> square(shared.notes[consumer]);
+  Square<T, Shape> square(notes);
   square.template take<0>(sums, !has_residual);
 #pragma unroll 1
   for (int index = 0;;) {
     if constexpr (Shape::kFinish == Finish::kGated) {
-      square.store_gated(args.activation, args.out);
+      square.gate(args.activation);
+      square.store_gated(args.out);
     } else if constexpr (Shape::kFinish == Finish::kRotary) {
       square.store_rotated(args.rotary, args.out);
     } else {
       square.apply(args.activation);
-      const unsigned count = turn * Shape::kSquares + index;
-      const int slot = count % kResidualSlots;
-      if (has_residual) {
-        shared.full(consumer, slot).wait(count / kResidualSlots % 2);
-        square.add_residual(shared.residual(slot));
-        shared.empty(slot).arrive_as_warp();
-      }
+      if (has_residual) read_residual(index, [&](const uint8_t* residual) { square.add_residual(residual); });
       square.store(args.out);
       if (args.out_moments != nullptr) square.store_moments(args.out_moments, args.out.columns);
     }
     if (++index == Shape::kSquares) break;
     square.template take<1>(index, sums, !has_residual);
   }
-  notes.empty().arrive_as_warp();
 }
 
 }  // namespace fuseline::gpu::sm90

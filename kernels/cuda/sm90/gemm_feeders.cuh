@@ -7,18 +7,42 @@ namespace fuseline::gpu::sm90 {
 
 constexpr int kNoteThreads = 2 * kLanes;
 
+// The residual's squares from `first` on, in the epilogue's order.
+template <typename Shape>
+__device__ __forceinline__ void load_residual(const GemmArgs& args, const GemmSetup& setup, TileOrigin tile,
+                                              int first, int count, uint32_t to, Barrier full) {
+  if (args.residual_period != 0) tile.row %= args.residual_period;
+  full.arrive_expecting(count * kSquareBytes);
+  for (int square = first; square < first + count; ++square, to += kSquareBytes) {
+    load_tile(to, setup.residual, tile.column + square / Shape::kSquaresDown * kSquare,
+              tile.row + square % Shape::kSquaresDown * kSquare, full);
+  }
+}
+
+// Squares past the last row get any scales.
+template <typename Shape>
+__device__ __forceinline__ void load_block_scales(const GemmArgs& args, int depth, int row, int k, float* to,
+                                                  Barrier full) {
+#pragma unroll
+  for (int b = 0; b < Shape::kRows; b += kScaleRows) {
+    const unsigned from = row + b < args.rows.most ? row + b : 0;
+    load_run(shared_address(to + b), args.in_bytes.scales + scale_index(from, k, depth),
+             kScaleRows * sizeof(float), full);
+  }
+}
+
 // One warp. All its lanes keep count, so that the counters live in the uniform registers that TMA reads.
 template <typename Shape>
-__device__ __forceinline__ void feed_stages(const GemmSetup& setup, const TileWalk<Shape>& walk,
-                                            GemmShared<Shape>& shared) {
+__device__ __forceinline__ void feed_stages(const GemmArgs& args, const GemmSetup& setup,
+                                            const TileWalk<Shape>& walk, GemmShared<Shape>& shared) {
   constexpr int kShare = Shape::kColumns / Shape::kCluster;
   const uint32_t stages = shared_address(&shared) + setup.stages_at;
   const auto load_weights = [&](const Ring& at, int k, int column) {
     if (!elect()) return;
-    at.full().arrive_expecting(setup.stage_bytes);
+    at.full().arrive_expecting(setup.stage_bytes + (Shape::kByBlock ? sizeof(shared.block_scales[0]) : 0));
     const uint32_t to = stages + at.stage * setup.stage_bytes + setup.in_bytes;
     multicast_tile<Shape::kCluster>(to + walk.rank() * kShare * kTileRowBytes, setup.weights,
-                                    k * kTileColumns, column + walk.rank() * kShare, at.full());
+                                    k * Shape::kStageColumns, column + walk.rank() * kShare, at.full());
   };
 
   // Weights do not depend on the kernel before, so they fill the ring while it still runs. A block that is
@@ -38,8 +62,20 @@ __device__ __forceinline__ void feed_stages(const GemmSetup& setup, const TileWa
         ring.wait_until_empty();
         load_weights(ring, k, tile.column);
       }
+      if (elect()) {
+        load_tile(stages + ring.stage * setup.stage_bytes, setup.in, k * Shape::kStageColumns, tile.row,
+                  ring.full());
+        if constexpr (Shape::kByBlock)
+          load_block_scales<Shape>(args, setup.depth, tile.row, k, shared.block_scales[ring.stage],
+                                   ring.full());
+      }
+    }
+    if (Shape::kByBlock && args.residual.data != nullptr) {
+      ring.wait_until_empty();
       if (elect())
-        load_tile(stages + ring.stage * setup.stage_bytes, setup.in, k * kTileColumns, tile.row, ring.full());
+        load_residual<Shape>(args, setup, tile, 0, Shape::kSquares, stages + ring.stage * setup.stage_bytes,
+                             ring.full());
+      ring.advance();
     }
   }
 }
@@ -52,17 +88,13 @@ __device__ __forceinline__ void feed_residual(const GemmArgs& args, const GemmSe
   unsigned count = 0;
 #pragma unroll 1
   for (int index = 0; index < walk.count; ++index) {
-    TileOrigin tile = walk.tile(index);
-    if (args.residual_period != 0) tile.row %= args.residual_period;
+    const TileOrigin tile = walk.tile(index);
 #pragma unroll 1
     for (int square = 0; square < Shape::kSquares; ++square, ++count) {
       const int slot = count % kResidualSlots;
-      const Barrier full = shared.full(index % Shape::kConsumers, slot);
       shared.empty(slot).wait((count / kResidualSlots + 1) % 2);
-      full.arrive_expecting(kSquareBytes);
-      load_tile(shared_address(shared.residual(slot)), setup.residual,
-                tile.column + square / Shape::kSquaresDown * kSquare,
-                tile.row + square % Shape::kSquaresDown * kSquare, full);
+      load_residual<Shape>(args, setup, tile, square, 1, shared_address(shared.residual(slot)),
+                           shared.full(index % Shape::kConsumers, slot));
     }
   }
 }
@@ -84,6 +116,13 @@ __device__ __forceinline__ void feed_notes(const GemmArgs& args, const TileWalk<
       if (args.gain != nullptr) copy_async(notes.gain + column, args.gain + tile.column + column);
       if constexpr (Shape::kFinish == Finish::kRotary)
         copy_async(notes.turns + column, args.rotary.turns + tile.column + column);
+      if constexpr (Shape::kTakesBytes)
+        copy_async(notes.weight_scales + column, args.weight_scales + tile.column + column);
+      if constexpr (Shape::kMakesBytes) {
+        const int first = tile.column / (Shape::kGated ? 2 : 1);
+        copy_async(notes.factors + column, args.out_bytes.factors + first + column);
+        copy_async(notes.offsets + column, args.out_bytes.offsets + first + column);
+      }
     }
     const int live_rows = min(walk.live_rows - tile.row, walk.height(index));
     if (thread == 0) notes.origin = tile, notes.live_rows = live_rows;
@@ -92,6 +131,9 @@ __device__ __forceinline__ void feed_notes(const GemmArgs& args, const TileWalk<
     for (int row = thread; row < live_rows; row += kNoteThreads) {
       if constexpr (Shape::kFinish == Finish::kRotary)
         notes.places[row] = args.rotary.tokens[tile.row + row].place;
+      if constexpr (Shape::kOperands == Operands::kBytes)
+        notes.in_scales[row] =
+            args.in_bytes.scales != nullptr ? load_fresh(args.in_bytes.scales + tile.row + row) : 1;
       notes.rows[row] = standardizer_of(args.moments, tile.row + row, width);
     }
     wait_for_copies();

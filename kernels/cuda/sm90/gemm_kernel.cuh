@@ -1,75 +1,55 @@
-// The GEMM's main loop. Blocks are persistent. A ring of shared-memory stages is fed through TMA, and two
+// The GEMM's kernel. Blocks are persistent. A ring of shared-memory stages is fed through TMA, and two
 // warpgroups take whole tiles in turn, so that one's epilogue runs under the other's products.
 #pragma once
 
-#include "kernels/cuda/sm90/gemm_epilogue.cuh"
+#include "kernels/cuda/sm90/gemm_byte_epilogue.cuh"
 #include "kernels/cuda/sm90/gemm_feeders.cuh"
-#include "kernels/cuda/sm90/wgmma.cuh"
+#include "kernels/cuda/sm90/gemm_products.cuh"
 
 namespace fuseline::gpu::sm90 {
-
-template <typename Shape>
-__device__ __forceinline__ void release_stage(Barrier empty) {
-  if (!elect()) return;
-#pragma unroll
-  for (int block = 0; block < Shape::kCluster; ++block)
-    Shape::kCluster == 1 ? empty.arrive() : empty.arrive_at(block);
-}
-
-// Sums a tile's upper kSquaresDown squares. `hand_over` is called once the last products are under way.
-template <typename T, typename Shape, int kSquaresDown, typename HandOver>
-__device__ __forceinline__ void multiply_tile(const GemmSetup& setup, Operand stages, Ring ring,
-                                              TileSums<Shape>& sums, HandOver hand_over) {
-  Barrier previous = {};
-  int k = 0;
-  // If there were a way around the loop, ptxas would serialise the products.
-#pragma unroll 1
-  do {
-    const Operand in = stages.plus(ring.stage * setup.stage_bytes);
-    const Operand weights = in.plus(setup.in_bytes);
-    ring.wait_until_full();
-    begin_products();
-#pragma unroll
-    for (int bytes = 0; bytes < kTileRowBytes; bytes += 32) {
-#pragma unroll
-      for (int b = 0; b < kSquaresDown; ++b) {
-        multiply<T>(sums[b], in.plus(b * kSquareBytes + bytes), weights.plus(bytes));
-      }
-    }
-    commit_products();
-    wait_for_products<1>();
-    if (k > 0) release_stage<Shape>(previous);
-    previous = ring.empty();
-    ring.advance();
-  } while (++k < setup.depth);
-  hand_over();
-  wait_for_products<0>();
-  pin(sums);
-  release_stage<Shape>(previous);
-}
 
 template <typename T, typename Shape>
 __device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSetup& setup,
                                               const TileWalk<Shape>& walk, GemmShared<Shape>& shared,
                                               int consumer) {
-  const Operand stages = Operand::at(shared_address(&shared) + setup.stages_at);
+  const int steps = setup.depth + (Shape::kByBlock && args.residual.data != nullptr ? 1 : 0);
   // Its writes follow loads that the feeders start only after the previous kernel has ended.
 #pragma unroll 1
   for (int index = consumer; index < walk.count; index += Shape::kConsumers) {
-    // Sums that the first product merely ignored would count as live all through the epilogue, and spill.
-    TileSums<Shape> sums = {};
-    pin(sums);
-    const Ring ring = shared.stage_ring(setup).after(index * setup.depth);
     const auto hand_over = [&] {
       if (Shape::kConsumers == 2 && index + 1 < walk.count) give_turn(2 - consumer);
     };
-    if (Shape::kConsumers == 2 && index > 0) await_turn(1 + consumer);
-    if (walk.is_halved(index)) {
-      multiply_tile<T, Shape, 1>(setup, stages, ring, sums, hand_over);
+    const auto take_turn = [&] {
+      if (Shape::kConsumers == 2 && index > 0) await_turn(1 + consumer);
+    };
+    const auto from_slots = [&](int square, auto reader) {
+      const unsigned count = index / Shape::kConsumers * Shape::kSquares + square;
+      const int slot = count % kResidualSlots;
+      shared.full(consumer, slot).wait(count / kResidualSlots % 2);
+      reader(shared.residual(slot));
+      shared.empty(slot).arrive_as_warp();
+    };
+    TileSums<Shape> sums;
+    sum_tile<T>(args, setup, shared, shared.stage_ring(setup).after(index * steps), walk.is_halved(index),
+                sums, take_turn, hand_over);
+
+    const Ring notes = shared.notes_ring().after(index);
+    notes.wait_until_full();
+    if constexpr (Shape::kMakesBytes) {
+      finish_as_bytes<T>(args, sums, shared.notes[consumer]);
+    } else if constexpr (Shape::kByBlock) {
+      const Ring last = shared.stage_ring(setup).after(index * steps + setup.depth);
+      finish_as_halves<T>(args, sums, shared.notes[consumer], [&](int square, auto reader) {
+        if (square == 0) last.wait_until_full();
+        reader(reinterpret_cast<uint8_t*>(&shared) + setup.stages_at + last.stage * setup.stage_bytes +
+               square * kSquareBytes);
+        __syncwarp();
+        if (square == Shape::kSquares - 1) release_stage<Shape>(last.empty());
+      });
     } else {
-      multiply_tile<T, Shape, Shape::kSquaresDown>(setup, stages, ring, sums, hand_over);
+      finish_as_halves<T>(args, sums, shared.notes[consumer], from_slots);
     }
-    finish_tile<T>(args, sums, shared, consumer, index / Shape::kConsumers);
+    notes.empty().arrive_as_warp();
   }
 }
 
@@ -98,17 +78,18 @@ __global__ void __launch_bounds__(Shape::kThreads, 3 - Shape::kConsumers)
   const TileWalk<Shape> walk(args, uniform(live_rows), setup.backwards);
 
   if (feeder >= 0) {
-    if constexpr (Shape::kConsumers == 2) shrink_registers<40>();
+    if constexpr (Shape::kRegisters > 0) shrink_registers<40>();
     if (feeder >= 2) {
       feed_notes(args, walk, shared);
     } else if (feeder == 0) {
-      feed_stages(setup, walk, shared);
-    } else if (Shape::kFinish == Finish::kPlain && args.residual.data != nullptr && elect()) {
+      feed_stages(args, setup, walk, shared);
+    } else if (Shape::kFinish == Finish::kPlain && !Shape::kByBlock && args.residual.data != nullptr &&
+               elect()) {
       feed_residual(args, setup, walk, shared);
     }
     __syncwarp();
   } else {
-    if constexpr (Shape::kConsumers == 2) grow_registers<232>();
+    if constexpr (Shape::kRegisters > 0) grow_registers<Shape::kRegisters>();
     compute_tiles<T>(args, setup, walk, shared, warp / 4);
   }
   // A block's barriers must outlive the other block's last arrival at them.

@@ -14,11 +14,20 @@ constexpr int kSquareBytes = kSquare * kTileRowBytes;
 constexpr int kResidualSlots = 2;  // Squares. A whole tile's residual would cost the main loop a stage.
 constexpr int kMostStages = 24;
 
-// What the epilogue does. Each has kernels of its own, since its speed depends on its code being short.
-enum class Finish : uint8_t { kPlain, kGated, kRotary };
+enum class Operands : uint8_t {
+  kHalves,
+  kBytes,       // int8 or FP8, with at most one scale a row.
+  kByteBlocks,  // int8 with a scale for each stage of a row.
+};
+static_assert(kScaleBlock == kTileRowBytes && kScaleRows == kSquare);
 
-template <Finish kFinishKind, int kTileRows, int kTileOutputs, int kConsumerCount, int kClusterSize>
+// What the epilogue does. Each has kernels of its own, since its speed depends on its code being short.
+enum class Finish : uint8_t { kPlain, kGated, kRotary, kToBytes, kGatedToBytes };
+
+template <Operands kOperandKind, Finish kFinishKind, int kTileRows, int kTileOutputs, int kConsumerCount,
+          int kClusterSize>
 struct GemmShape {
+  static constexpr Operands kOperands = kOperandKind;
   static constexpr Finish kFinish = kFinishKind;
   static constexpr int kRows = kTileRows;
   static constexpr int kColumns = kTileOutputs;
@@ -30,7 +39,26 @@ struct GemmShape {
   static constexpr int kSquaresDown = kRows / kSquare;
   static constexpr int kSquares = kSquaresDown * kColumns / kSquare;
   static_assert(kConsumers == 1 || kSquares % kResidualSlots == 0);
+
+  static constexpr bool kTakesBytes = kOperands != Operands::kHalves;
+  static constexpr bool kMakesBytes = kFinish == Finish::kToBytes || kFinish == Finish::kGatedToBytes;
+  static constexpr bool kGated = kFinish == Finish::kGated || kFinish == Finish::kGatedToBytes;
+  static constexpr int kStageColumns = kTakesBytes ? kTileRowBytes : kTileColumns;
+  // Two such blocks share a multiprocessor, with no room for the residual's slots: it takes a stage.
+  static constexpr bool kByBlock = kOperands == Operands::kByteBlocks;
+  static constexpr int kStagesAtMost = kByBlock ? 1024 / kRows : kMostStages;
+  // Of a consumer, if the feeders lend it theirs.
+  static constexpr int kRegisters = kConsumers == 2 ? 232 : kSquares > 2 || kMakesBytes ? 216 : 0;
 };
+
+template <typename Shape>
+using TileSums = float[Shape::kSquaresDown][Shape::kColumns / 2];
+
+// A consumer's first row in a square, and its first column.
+__device__ __forceinline__ int own_row() {
+  return threadIdx.x % kWarpgroup / kLanes * 16 + threadIdx.x % kLanes / 4;
+}
+__device__ __forceinline__ int own_column() { return threadIdx.x % 4 * kVector; }
 
 struct GemmSetup {
   CUtensorMap in, weights, residual;
@@ -83,18 +111,36 @@ struct TileWalk {
   }
 };
 
-template <typename Shape, Finish = Shape::kFinish>
+template <typename Shape>
 struct OwnNotes {};
 
 template <typename Shape>
-struct OwnNotes<Shape, Finish::kRotary> {
+  requires(Shape::kFinish == Finish::kRotary)
+struct OwnNotes<Shape> {
   float turns[Shape::kColumns];
   float places[Shape::kRows];
 };
 
+template <typename Shape>
+  requires(Shape::kMakesBytes)
+struct OwnNotes<Shape> {
+  float factors[Shape::kColumns];  // A gate uses the first half.
+  float offsets[Shape::kColumns];
+};
+
+template <typename Shape>
+struct ByteNotes {};
+
+template <typename Shape>
+  requires(Shape::kTakesBytes)
+struct ByteNotes<Shape> {
+  float weight_scales[Shape::kColumns];
+  float in_scales[Shape::kRows];
+};
+
 // All that an epilogue needs but the residual.
 template <typename Shape>
-struct alignas(16) TileNotes : OwnNotes<Shape> {
+struct alignas(16) TileNotes : OwnNotes<Shape>, ByteNotes<Shape> {
   float bias[Shape::kColumns];
   float gain[Shape::kColumns];
   Standardizer rows[Shape::kRows];  // Of the residual if there is one, else of the input.
@@ -111,6 +157,8 @@ struct alignas(1024) GemmShared {
   uint64_t residual_full[Shape::kConsumers * kResidualSlots];
   uint64_t residual_empty[kResidualSlots];
   TileNotes<Shape> notes[Shape::kConsumers];
+  alignas(
+      16) float block_scales[Shape::kByBlock ? Shape::kStagesAtMost : 1][Shape::kByBlock ? Shape::kRows : 1];
 
   __device__ Ring stage_ring(const GemmSetup& setup) {
     return {shared_address(stage_barriers), setup.stages};

@@ -122,6 +122,12 @@ __device__ __forceinline__ void store_if(bool wanted, uint4* to, uint4 v) {
                "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
 }
 
+__device__ __forceinline__ void store_if(bool wanted, uint2* to, uint2 v) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(int{wanted}),
+      "l"(to), "r"(v.x), "r"(v.y));
+}
+
 // 16 bytes to shared memory. They have arrived once the same thread has called `wait_for_copies`.
 __device__ __forceinline__ void copy_async(void* to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
@@ -138,6 +144,14 @@ __device__ __forceinline__ void load_tile(uint32_t to, const CUtensorMap& map, i
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], "
       "[%2];" ::"r"(to),
       "l"(&map), "r"(full.address), "r"(column), "r"(row)
+      : "memory");
+}
+
+// A multiple of 16 bytes.
+__device__ __forceinline__ void load_run(uint32_t to, const void* from, int bytes, Barrier full) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(full.address)
       : "memory");
 }
 

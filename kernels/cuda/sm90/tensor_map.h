@@ -1,4 +1,4 @@
-// Descriptions of matrices for the copy engine. A tile is 64 columns wide, and reads zeros outside the
+// Descriptions of matrices for the copy engine. A tile is 128 bytes wide, and reads zeros outside the
 // matrix.
 #pragma once
 
@@ -8,7 +8,7 @@
 
 namespace fuseline::gpu::sm90 {
 
-constexpr int kTileColumns = 64;
+constexpr int kTileColumns = 64;  // Of 16 bits.
 constexpr int kTileRowBytes = 2 * kTileColumns;
 
 CUtensorMap tile_map(const Matrix& matrix, int rows, int tile_rows);

@@ -1,4 +1,5 @@
-// Warpgroup matrix products: d[64, n] += a[64, 16] * b[16, n], with fp32 sums in registers.
+// Warpgroup matrix products: d[64, n] += a[64, 16] * b[16, n], with sums in registers. Of bytes they take 32
+// at a time.
 //
 // Thread t of the warpgroup holds d[4j + 2h + e] = row 16 (t / 32) + (t % 32) / 4 + 8h, column 8j + 2 (t % 4)
 // + e.
@@ -7,6 +8,11 @@
 #include "kernels/gpu/shim.cuh"
 
 namespace fuseline::gpu::sm90 {
+
+constexpr int kProductBytes = 32;  // Of each row.
+
+struct Int8 {};  // Its sums are ints.
+struct Fp8 {};
 
 // Describes a tile as TMA writes it: rows of 128 bytes, swizzled, in groups of 8 that lie 1,024 bytes apart.
 struct Operand {
@@ -37,16 +43,32 @@ __device__ __forceinline__ void pin(float (&d)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(d[i])::"memory");
 }
-template <int kBlocks, int kCount>
-__device__ __forceinline__ void pin(float (&d)[kBlocks][kCount]) {
+template <int kCount>
+__device__ __forceinline__ void pin(int (&d)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(d[i])::"memory");
+}
+template <typename Sum, int kBlocks, int kCount>
+__device__ __forceinline__ void pin(Sum (&d)[kBlocks][kCount]) {
 #pragma unroll
   for (auto& block : d) pin(block);
 }
 
+template <typename Sum, int kBlocks, int kCount>
+__device__ __forceinline__ void clear(Sum (&d)[kBlocks][kCount]) {
+#pragma unroll
+  for (int i = 0; i < kBlocks * kCount; ++i) d[i / kCount][i % kCount] = 0;
+  pin(d);
+}
+
 // clang-format off
-#define FUSELINE_D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define FUSELINE_D16(i) FUSELINE_D4(i), FUSELINE_D4(i + 4), FUSELINE_D4(i + 8), FUSELINE_D4(i + 12)
-#define FUSELINE_D32(i) FUSELINE_D16(i), FUSELINE_D16(i + 16)
+#define FUSELINE_D4(c, i) c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3])
+#define FUSELINE_AT16(c, i) FUSELINE_D4(c, i), FUSELINE_D4(c, i + 4), FUSELINE_D4(c, i + 8), FUSELINE_D4(c, i + 12)
+#define FUSELINE_D16(c) FUSELINE_AT16(c, 0)
+#define FUSELINE_D32(c) FUSELINE_D16(c), FUSELINE_AT16(c, 16)
+#define FUSELINE_D64(c) FUSELINE_D32(c), FUSELINE_AT16(c, 32), FUSELINE_AT16(c, 48)
+#define FUSELINE_D96(c) FUSELINE_D64(c), FUSELINE_AT16(c, 64), FUSELINE_AT16(c, 80)
+#define FUSELINE_D128(c) FUSELINE_D96(c), FUSELINE_AT16(c, 96), FUSELINE_AT16(c, 112)
 #define FUSELINE_R16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define FUSELINE_R32 FUSELINE_R16 ", " "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define FUSELINE_R48 FUSELINE_R32 ", " "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
@@ -57,25 +79,27 @@ __device__ __forceinline__ void pin(float (&d)[kBlocks][kCount]) {
 #define FUSELINE_R128 FUSELINE_R112 ", " "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
 // `keep` names the operand that says whether to add to d; `rest` is the instruction after d.
-#define FUSELINE_WGMMA_OF(type, n, registers, keep, rest, ...)                                              \
-  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " keep ", 0; wgmma.mma_async.sync.aligned.m64n" #n     \
-               "k16.f32." type "." type " {" registers "}, " rest "; }" : __VA_ARGS__)
-#define FUSELINE_WGMMA(n, ...)                                                                              \
-  if constexpr (2 * kCount == n && std::is_same_v<T, Half>) FUSELINE_WGMMA_OF("f16", n, __VA_ARGS__);       \
-  if constexpr (2 * kCount == n && std::is_same_v<T, BFloat>) FUSELINE_WGMMA_OF("bf16", n, __VA_ARGS__)
+#define FUSELINE_WGMMA_OF(Type, kind, constraint, n, count, keep, rest)                                     \
+  if constexpr (kCount == count && std::is_same_v<T, Type>)                                                 \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " keep ", 0; wgmma.mma_async.sync.aligned.m64n" #n   \
+                 kind " {" FUSELINE_R##count "}, " rest "; }" : FUSELINE_D##count(constraint) : FUSELINE_IN)
+#define FUSELINE_WGMMA_HALVES(...)                                                                          \
+  FUSELINE_WGMMA_OF(Half, "k16.f32.f16.f16", "+f", __VA_ARGS__);                                            \
+  FUSELINE_WGMMA_OF(BFloat, "k16.f32.bf16.bf16", "+f", __VA_ARGS__)
+#define FUSELINE_WGMMA(n, count, keep, operands)                                                            \
+  FUSELINE_WGMMA_HALVES(n, count, keep, operands ", keep, 1, 1, 0, 0");                                     \
+  FUSELINE_WGMMA_OF(Fp8, "k32.f32.e4m3.e4m3", "+f", n, count, keep, operands ", keep, 1, 1");               \
+  FUSELINE_WGMMA_OF(Int8, "k32.s32.s8.s8", "+r", n, count, keep, operands ", keep")
 
 // Both from shared memory, with the summed index along their rows: b is stored [n, 16].
-template <typename T, int kCount>
-__device__ __forceinline__ void multiply(float (&d)[kCount], Operand a, Operand b, bool keep = true) {
+template <typename T, typename Sum, int kCount>
+__device__ __forceinline__ void multiply(Sum (&d)[kCount], Operand a, Operand b, bool keep = true) {
   static_assert(kCount == 32 || kCount == 64 || kCount == 96 || kCount == 128);
 #define FUSELINE_IN "l"(a.descriptor()), "l"(b.descriptor()), "r"(int{keep})
-  FUSELINE_WGMMA(64, FUSELINE_R32, "%34", "%32, %33, keep, 1, 1, 0, 0", FUSELINE_D32(0) : FUSELINE_IN);
-  FUSELINE_WGMMA(128, FUSELINE_R64, "%66", "%64, %65, keep, 1, 1, 0, 0",
-                 FUSELINE_D32(0), FUSELINE_D32(32) : FUSELINE_IN);
-  FUSELINE_WGMMA(192, FUSELINE_R96, "%98", "%96, %97, keep, 1, 1, 0, 0",
-                 FUSELINE_D32(0), FUSELINE_D32(32), FUSELINE_D32(64) : FUSELINE_IN);
-  FUSELINE_WGMMA(256, FUSELINE_R128, "%130", "%128, %129, keep, 1, 1, 0, 0",
-                 FUSELINE_D32(0), FUSELINE_D32(32), FUSELINE_D32(64), FUSELINE_D32(96) : FUSELINE_IN);
+  FUSELINE_WGMMA(64, 32, "%34", "%32, %33");
+  FUSELINE_WGMMA(128, 64, "%66", "%64, %65");
+  FUSELINE_WGMMA(192, 96, "%98", "%96, %97");
+  FUSELINE_WGMMA(256, 128, "%130", "%128, %129");
 #undef FUSELINE_IN
 }
 
@@ -84,8 +108,8 @@ template <typename T, int kCount>
 __device__ __forceinline__ void multiply(float (&d)[kCount], const uint32_t (&a)[4], Operand b) {
   static_assert(kCount == 16 || kCount == 32);
 #define FUSELINE_IN "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor())
-  FUSELINE_WGMMA(32, FUSELINE_R16, "1", "{%16, %17, %18, %19}, %20, keep, 1, 1, 1", FUSELINE_D16(0) : FUSELINE_IN);
-  FUSELINE_WGMMA(64, FUSELINE_R32, "1", "{%32, %33, %34, %35}, %36, keep, 1, 1, 1", FUSELINE_D32(0) : FUSELINE_IN);
+  FUSELINE_WGMMA_HALVES(32, 16, "1", "{%16, %17, %18, %19}, %20, keep, 1, 1, 1");
+  FUSELINE_WGMMA_HALVES(64, 32, "1", "{%32, %33, %34, %35}, %36, keep, 1, 1, 1");
 #undef FUSELINE_IN
 }
 // clang-format on

@@ -1,0 +1,28 @@
+// The GEMM's tile shapes for 8-bit operands.
+#include "kernels/cuda/sm90/gemm_launch.cuh"
+
+namespace fuseline::gpu::sm90 {
+namespace {
+
+// Rows, columns, consumers, cluster.
+template <Finish kFinish, int... kParameters>
+using Tile = GemmShape<Operands::kBytes, kFinish, kParameters...>;
+
+template <Finish kFinish, typename... More>
+constexpr auto kUsual = run_cheapest<Tile<kFinish, 64, 64, 1, 1>, Tile<kFinish, 128, 128, 2, 2>, More...>;
+
+}  // namespace
+
+void gemm_of_bytes(const Launch& launch, const GemmArgs& args) {
+  if (args.in_bytes.kind == Scales::kBlock) {
+    return run_cheapest<GemmShape<Operands::kByteBlocks, Finish::kPlain, 64, 64, 1, 1>,
+                        GemmShape<Operands::kByteBlocks, Finish::kPlain, 128, 128, 1, 2>>(launch, args);
+  }
+  if (args.out_bytes) return run_to_bytes<Operands::kBytes>(launch, args);
+  if (args.gated) return kUsual<Finish::kGated>(launch, args);
+  if (args.rotary.head_size > 0)
+    return kUsual<Finish::kRotary, Tile<Finish::kRotary, 64, 256, 2, 2>>(launch, args);
+  kUsual<Finish::kPlain, Tile<Finish::kPlain, 128, 192, 2, 2>>(launch, args);
+}
+
+}  // namespace fuseline::gpu::sm90

@@ -1,0 +1,91 @@
+// Chooses among tile shapes, and launches the GEMM with one.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "kernels/cuda/sm90/gemm_kernel.cuh"
+
+namespace fuseline::gpu::sm90 {
+
+void gemm_of_bytes(const Launch& launch, const GemmArgs& args);
+
+template <typename Shape>
+int cluster_tiles(int rows, int columns) {
+  return ceil_div(rows, Shape::kRows * Shape::kCluster) * ceil_div(columns, Shape::kColumns);
+}
+
+template <typename Shape>
+void run(const Launch& launch, const GemmArgs& args) {
+  static_assert(Shape::kColumns <= kConstantPadding && Shape::kRows <= kPeriodPadding);
+  constexpr int kSharedBytes = 228 * 1024;  // Of a multiprocessor. The system takes 1,024 for each block.
+  const int tiles = cluster_tiles<Shape>(args.rows.most, args.products);
+  const int likely_tiles = cluster_tiles<Shape>(args.likely_rows, args.products);
+  // A lone block needs a deep ring to hide the latency of its loads.
+  const int blocks_at_once = Shape::kConsumers == 1 && likely_tiles > launch.multiprocessors ? 2 : 1;
+  const int in_rows = Shape::kByBlock ? Shape::kRows : std::min(Shape::kRows, round_up(args.rows.most, 8));
+
+  GemmSetup setup = {.in = tile_map(args.in, args.rows.most, in_rows),
+                     .weights = tile_map(args.weights, round_up(args.products, kOutputGroup),
+                                         Shape::kColumns / Shape::kCluster),
+                     .stages_at = sizeof(GemmShared<Shape>),
+                     .in_bytes = in_rows * kTileRowBytes,
+                     .stage_bytes = (in_rows + Shape::kColumns) * kTileRowBytes,
+                     .depth = ceil_div(args.in.columns, Shape::kStageColumns),
+                     .backwards = launch.backwards};
+  if (args.residual.data != nullptr) {
+    const int rows = args.residual_period == 0 ? args.rows.most : args.residual_period + kPeriodPadding;
+    setup.residual = tile_map(args.residual, rows, kSquare);
+    if (!Shape::kByBlock) setup.stages_at += kResidualSlots * kSquareBytes;
+  }
+  setup.stages = std::min((kSharedBytes / blocks_at_once - 1024 - setup.stages_at) / setup.stage_bytes,
+                          Shape::kStagesAtMost);
+  // No more than it can use, which leaves room for the next kernel's block to start beside it.
+  const int clusters = std::min(tiles, launch.multiprocessors * blocks_at_once / Shape::kCluster);
+  setup.stages = std::min(setup.stages, 1 + setup.depth * ceil_div(tiles, clusters));
+
+  const Grid grid = {clusters * Shape::kCluster, Shape::kThreads,
+                     setup.stages_at + setup.stages * setup.stage_bytes, Shape::kCluster};
+  with_type(launch, [&]<typename T>(T) {
+    // From bytes to bytes there is no 16-bit value, so one kernel serves both types.
+    using Halves = std::conditional_t<Shape::kTakesBytes && Shape::kMakesBytes, Half, T>;
+    enqueue(launch, grid, gemm_kernel<Halves, Shape>, setup, args);
+  });
+}
+
+// Cycles, roughly, as fitted to BERT-base and MiniLM at 16 to 8,192 rows. A stage takes as long as its
+// products or its loads from the L2 cache, whichever is longer, and loads cost power besides. The last tile's
+// epilogue has nothing to hide under.
+template <typename Shape>
+double cost(const Launch& launch, const GemmArgs& args) {
+  // A head's norm needs a tile of its width, and rotation has no other use for the widest.
+  if (args.rotary.normed ? args.rotary.head_size != Shape::kColumns
+                         : Shape::kFinish == Finish::kRotary && Shape::kColumns == 256)
+    return std::numeric_limits<double>::max();
+  constexpr double kLoadBytesACycle = 48;
+  constexpr double kArea = Shape::kRows * Shape::kColumns;
+  constexpr double kLoadBytes = (Shape::kRows + Shape::kColumns / Shape::kCluster) * kTileRowBytes;
+  const int waves = ceil_div(cluster_tiles<Shape>(args.likely_rows, args.products),
+                             launch.multiprocessors / Shape::kCluster);
+  const double stage = std::max(kArea / 32, kLoadBytes / kLoadBytesACycle) + kLoadBytes / 64;
+  const double start =
+      Shape::kConsumers == 2 ? 1500 : 0;  // It cannot share a multiprocessor with the last kernel.
+  return start + waves * ceil_div(args.in.columns, Shape::kStageColumns) * stage + kArea / 8;
+}
+
+template <typename... Shapes>
+void run_cheapest(const Launch& launch, const GemmArgs& args) {
+  const std::array costs = {cost<Shapes>(launch, args)...};
+  std::array{run<Shapes>...}[std::ranges::min_element(costs) - costs.begin()](launch, args);
+}
+
+// A thread needs a row's whole block of results, so the tiles are one square high.
+template <Operands kOperands>
+void run_to_bytes(const Launch& launch, const GemmArgs& args) {
+  if (args.gated) return run<GemmShape<kOperands, Finish::kGatedToBytes, 64, 256, 2, 2>>(launch, args);
+  run_cheapest<GemmShape<kOperands, Finish::kToBytes, 64, 128, 1, 1>,
+               GemmShape<kOperands, Finish::kToBytes, 64, 256, 2, 2>>(launch, args);
+}
+
+}  // namespace fuseline::gpu::sm90
