@@ -23,6 +23,8 @@ dependencies:
   # CPU kernels
   - libhwy=1.4.0
   - onednn=3.13.4=omp*
+  # 8-bit plans
+  - xxhash=0.8.3
   # Text and images
   - libexif=0.6.26
   - libjpeg-turbo=3.2.0

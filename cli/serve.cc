@@ -88,9 +88,12 @@ void load(Engine& engine, const ServedModel& served, const Settings& settings, c
   const TimePoint start = Clock::real().now();
   const ModelInfo& model = engine.load(
       {.name = served.spec.name, .folder = folder.path, .id = served.spec.id, .commit = folder.commit},
-      served.options);
+      served.options,
+      {.note = info,
+       .warn = [](std::string_view message) { write_log(LogLevel::kWarning, message); },
+       .stop = stop});
   info(text("loaded {} in {:.2f} s: {} in {}; {}; at most {} tokens an input and {} a batch", model.name,
-            to_seconds(Clock::real().now() - start), model.architecture, dtype_name(model.precision),
+            to_seconds(Clock::real().now() - start), model.architecture, model.precision_name(),
             work_of(model), model.max_input_tokens, model.max_batch_tokens));
 }
 

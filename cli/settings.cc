@@ -6,7 +6,9 @@
 #include <climits>
 
 #include "base/ascii.h"
+#include "cli/resolve.h"
 #include "cli/values.h"
+#include "hub/files.h"
 
 namespace fuseline {
 namespace {
@@ -83,11 +85,29 @@ std::vector<Setting> make_settings() {
        [](Settings& s, Text v) { s.engine.device = trimmed(v); },
        !kPerModel,
        kDeviceSuites},
-      {{"precision", "TYPE", "auto (the default), fp32, fp16 or bf16"},
+      {{"precision", "TYPE", "auto (the default), fp32, fp16, bf16, int8 or fp8"},
        "serve bench",
        [](Settings& s, Text v) { s.model.precision = trimmed(v); },
        kPerModel,
        kDeviceSuites},
+      {{"min-cosine", "X",
+        "For int8 and fp8: the least mean cosine to the results without them. Default 0.995"},
+       "serve",
+       [](Settings& s, Text v) { s.model.quantize.min_cosine = parse_fraction(v); },
+       kPerModel},
+      {{"calibration", "PATH", "For int8 and fp8: a file of texts, or a folder of such files or of images"},
+       "serve",
+       [](Settings& s, Text v) { s.model.quantize.calibration = hub::expand_home(v); },
+       kPerModel},
+      {{"plan", "FILE", "For int8 and fp8: use this plan of 8-bit layers, or write it if it does not exist"},
+       "serve",
+       [](Settings& s, Text v) { s.model.quantize.plan = hub::expand_home(v); },
+       kPerModel},
+      {{"plan-cache", "FOLDER", "Where plans are kept, or none. Default ~/.cache/fuseline/plans"},
+       "serve",
+       [](Settings& s, Text v) {
+         s.engine.plan_cache = hub::expand_home(ascii_lower(v) == "none" ? "" : v);
+       }},
       {{"threads", "N",
         "For a CPU device, and for preprocessing. Default 0: the CPUs that the process may use"},
        "serve",
@@ -206,6 +226,11 @@ std::vector<Setting> make_settings() {
 }
 
 }  // namespace
+
+std::filesystem::path default_plan_cache() {
+  const std::string caches = environment("XDG_CACHE_HOME");
+  return hub::expand_home(caches.empty() ? "~/.cache" : caches) / "fuseline" / "plans";
+}
 
 std::span<const Setting> all_settings() {
   static const std::vector<Setting> settings = make_settings();

@@ -25,10 +25,12 @@ struct ServedModel {
   ModelOptions options;
 };
 
+std::filesystem::path default_plan_cache();
+
 struct Settings {
   std::vector<ServedModel> models;
   ModelOptions model;  // For each model, unless the config file says otherwise.
-  EngineOptions engine;
+  EngineOptions engine{.plan_cache = default_plan_cache()};
   GatewayOptions gateway;
   HttpOptions http;
   std::string host = "127.0.0.1";

@@ -66,6 +66,12 @@ int64_t parse_bytes(std::string_view value, int64_t most) {
   fail(Code::kInvalidArgument, "must be a size from 1 to {} bytes, such as 4096, 64MiB or 1GB", most);
 }
 
+double parse_fraction(std::string_view value) {
+  const auto [number, unit] = split_quantity(value);
+  if (unit.empty() && number >= 0 && number <= 1) return number;
+  fail(Code::kInvalidArgument, "must be a number from 0 to 1, such as 0.995");
+}
+
 Duration parse_seconds(std::string_view value) {
   const auto [number, unit] = split_quantity(value);
   if ((unit.empty() || unit == "s") && number >= 0 && number <= 86400) {

@@ -19,6 +19,8 @@ std::vector<std::string_view> split_list(std::string_view value);
 int64_t parse_integer(std::string_view value, int64_t least, int64_t most);
 // At least 1, with an optional unit: "512MiB", "512Mi", "2 GB". k, M and G are powers of 1000.
 int64_t parse_bytes(std::string_view value, int64_t most);
+// From 0 to 1.
+double parse_fraction(std::string_view value);
 // "2.5" or "2.5s", from 0 to a day.
 Duration parse_seconds(std::string_view value);
 // The value's place among `choices`, in any case.

@@ -9,13 +9,15 @@ fuseline_library(engine
   image_decoder.cc
   image_feeder.cc
   loaded_model.cc
+  quantizer.cc
   routing.cc
+  samples.cc
   score_calls.cc
   tag_call.cc
   text_inputs.cc
   tokenize_call.cc
   vector_format.cc
 )
-target_link_libraries(fuseline_engine PUBLIC fuseline_models fuseline_preprocess fuseline_scheduler)
+target_link_libraries(fuseline_engine PUBLIC fuseline_models fuseline_preprocess fuseline_quantize fuseline_scheduler)
 # Most of these files' compile time goes to the same standard headers.
 set_target_properties(fuseline_engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -7,6 +7,7 @@
 #include "base/cpus.h"
 #include "engine/executor.h"
 #include "engine/image_feeder.h"
+#include "engine/quantizer.h"
 #include "engine/routing.h"
 #include "engine/tasks.h"
 
@@ -39,7 +40,7 @@ class Engine::Core {
  public:
   explicit Core(EngineOptions options);
 
-  const ModelInfo& load(const ModelSource& source, const ModelOptions& options);
+  const ModelInfo& load(const ModelSource& source, const ModelOptions& options, const LoadWatcher& watcher);
   void start();
   void drain();
 
@@ -101,13 +102,19 @@ const ImageDecoder& Engine::Core::image_decoder() {
   return *image_decoder_;
 }
 
-const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOptions& options) {
+const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOptions& options,
+                                    const LoadWatcher& watcher) {
   if (started_) fail(Code::kInternal, "models must be loaded before the engine starts");
   if (std::ranges::any_of(models_, [&](const auto& model) { return model->info.name == source.name; })) {
     fail(Code::kInvalidArgument, "another model has that name; give each its own, as NAME=MODEL");
   }
-  const Model model = read_model(source.folder, {.pooling = options.pooling});
+  Model model = read_model(source.folder, {.pooling = options.pooling});
   auto loaded = std::make_unique<LoadedModel>(source, options, model, executors_.front()->device());
+  if (loaded->info.byte_type) {
+    quantize_model(model, *loaded, options.quantize, choice_.devices.front(), options_, watcher);
+  } else if (!options.quantize.calibration.empty()) {
+    watcher.warn(text("{}: --calibration is not read without --precision int8 or fp8", source.name));
+  }
   auto& [text_pass, image_pass] = loaded->passes;
   for (const auto& executor : executors_) {
     if (model.text) text_pass->programs.push_back(executor->prepare(*loaded, *text_pass, model.text->pass));
@@ -230,10 +237,11 @@ void Engine::check(const ModelOptions& options) const {
   for (const auto& executor : core_->executors_) check_options(options, executor->device());
 }
 
-const ModelInfo& Engine::load(const ModelSource& source, const ModelOptions& options) {
+const ModelInfo& Engine::load(const ModelSource& source, const ModelOptions& options,
+                              const LoadWatcher& watcher) {
   try {
     check(options);
-    return core_->load(source, options);
+    return core_->load(source, options, watcher);
   } catch (...) {
     const Status status = current_status();
     fail(status.code, "cannot load {}: {}", source.name, status.message);

@@ -46,9 +46,10 @@ class Engine {
   // Throws what `load` would for options that no model could run with on these devices.
   void check(const ModelOptions& options) const;
 
-  // Reads the folder, packs the weights on every device and runs a first batch. Throws, naming the model and
-  // the file or value at fault; the engine stays usable.
-  const ModelInfo& load(const ModelSource& source, const ModelOptions& options = {});
+  // Reads the folder, finds an 8-bit model's plan, packs the weights on every device and runs a first batch.
+  // Throws, naming the model and the file or value at fault; the engine stays usable.
+  const ModelInfo& load(const ModelSource& source, const ModelOptions& options = {},
+                        const LoadWatcher& watcher = {});
 
   // Starts the executors. Calls are refused with kUnavailable until then.
   void start();

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,8 +13,10 @@
 #include "base/dtype.h"
 #include "base/status.h"
 #include "kernels/include/batch.h"
+#include "kernels/include/quantization.h"
 #include "models/labels.h"
 #include "models/task.h"
+#include "quantize/summary.h"
 
 namespace fuseline {
 
@@ -26,9 +29,9 @@ struct ModelInfo {
   std::vector<Task> tasks;   // The main one first.
   bool takes_text = false;   // Texts, pairs and token ids.
   bool takes_images = false;
-  DType precision = DType::kF32;
-  int width = 0;             // Of a whole vector, or the number of labels.
-  int max_input_tokens = 0;  // Of a text, special tokens included. Without text, `image_tokens`.
+  DType precision = DType::kF32;  // Of all that is not in `byte_type`.
+  int width = 0;                  // Of a whole vector, or the number of labels.
+  int max_input_tokens = 0;       // Of a text, special tokens included. Without text, `image_tokens`.
   int max_batch_tokens = 0;
   int64_t max_queued_inputs = 0;
 
@@ -48,6 +51,14 @@ struct ModelInfo {
   int image_height = 0;
   int image_tokens = 0;  // What every image makes.
 
+  std::optional<ByteType> byte_type;  // For a model in 8 bits, which also has:
+  std::string plan_id;                // `Plan::checksum`
+  std::vector<PassSummary> plan;      // One a modality.
+
+  // As --precision spells it.
+  std::string_view precision_name() const {
+    return byte_type ? byte_type_name(*byte_type) : dtype_name(precision);
+  }
   bool serves(Task task) const { return std::ranges::find(tasks, task) != tasks.end(); }
 };
 

@@ -114,6 +114,24 @@ void describe_prompts(const TextRules& rules, const ModelOptions& options, Model
   info.default_prompt = find_prompt(info, {.prompt_name = info.default_prompt_name});
 }
 
+void check_quantize_options(const QuantizeOptions& options, bool in_8_bits) {
+  if (!(options.min_cosine >= 0 && options.min_cosine <= 1))
+    fail(Code::kInvalidArgument, "--min-cosine is {}, but must be from 0 to 1", options.min_cosine);
+  if (!in_8_bits && !options.plan.empty())
+    fail(Code::kInvalidArgument, "--plan needs --precision int8 or fp8; add that, or leave the plan out");
+  if (!in_8_bits) return;
+  std::error_code error;
+  // A plan may be yet to be written, but a missing folder is a slip, or a volume that is not mounted.
+  const std::filesystem::path folder = options.plan.parent_path();
+  if (!folder.empty() && !std::filesystem::is_directory(folder, error))
+    fail(Code::kNotFound, "--plan is {}, but there is no folder {}", options.plan.string(), folder.string());
+  if (options.calibration.empty() || std::filesystem::exists(options.plan, error)) return;
+  if (!std::filesystem::exists(options.calibration, error)) {
+    fail(Code::kNotFound, "cannot read --calibration {}: {}", options.calibration.string(),
+         error ? error.message() : "there is no such file or folder");
+  }
+}
+
 }  // namespace
 
 LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options, const Model& model,
@@ -129,7 +147,8 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
            .max_batch_tokens = options.max_batch_tokens > 0 ? options.max_batch_tokens : device.batch.tokens,
            .max_queued_inputs = options.queue.max_inputs,
            .labels = model.labels,
-           .scoring = model.scoring},
+           .scoring = model.scoring,
+           .byte_type = choose_byte_type(options.precision, device)},
       sparse_logarithms(model.sparse_logarithms) {
   describe_outputs(model, info);
   auto& [text_pass, image_pass] = passes;
@@ -149,6 +168,7 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
 
 void check_options(const ModelOptions& options, const DeviceInfo& device) {
   choose_precision(options.precision, device);
+  check_quantize_options(options.quantize, choose_byte_type(options.precision, device).has_value());
   const auto require_natural = [](std::string_view flag, int value) {
     if (value < 0)
       fail(Code::kInvalidArgument, "{} is {}, but must be positive, or 0 for the default", flag, value);

@@ -54,7 +54,7 @@ struct LoadedModel {
   std::array<std::unique_ptr<LoadedPass>, 2> passes;  // By modality; null for one that the model lacks.
 };
 
-// The part of that which needs no model. Throws kInvalidArgument or kUnsupported.
+// The part of that which needs no model. Throws kInvalidArgument, kNotFound or kUnsupported.
 void check_options(const ModelOptions& options, const DeviceInfo& device);
 
 }  // namespace fuseline

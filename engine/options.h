@@ -6,7 +6,9 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
+#include <string_view>
 
 #include "engine/info.h"
 #include "kernels/include/devices.h"
@@ -24,6 +26,7 @@ struct EngineOptions {
   bool deterministic = true;    // --deterministic: an input gives the same bits in any batch.
   ImageLimits images;
   JpegDecoder jpeg_decoder = JpegDecoder::kAuto;  // --jpeg-decoder
+  std::filesystem::path plan_cache;               // --plan-cache: a folder for 8-bit plans; empty for none.
   EngineObserver* observer = nullptr;             // Optional; must outlive the engine.
   // Lets a test wrap or replace the back ends.
   std::function<std::unique_ptr<Backend>(const Device&, const BackendOptions&)> open = open_backend;
@@ -35,6 +38,13 @@ struct ModelSource {
   std::filesystem::path folder;
   std::string id;      // Optional.
   std::string commit;  // Optional.
+};
+
+// For --precision int8 and fp8.
+struct QuantizeOptions {
+  double min_cosine = 0.995;          // --min-cosine
+  std::filesystem::path calibration;  // --calibration; empty for the built-in samples.
+  std::filesystem::path plan;         // --plan; optional. It is written if it does not exist.
 };
 
 struct ModelOptions {
@@ -50,6 +60,14 @@ struct ModelOptions {
   std::optional<std::string> default_prompt;  // --default-prompt; empty for none.
   std::string default_prompt_name;            // --default-prompt-name
   QueueLimits queue;
+  QuantizeOptions quantize;
+};
+
+// Hears from `Engine::load`, on its caller's thread, and can end a calibration with kCancelled.
+struct LoadWatcher {
+  std::function<void(std::string_view)> note = [](std::string_view) {};
+  std::function<void(std::string_view)> warn = [](std::string_view) {};
+  std::stop_token stop;
 };
 
 }  // namespace fuseline

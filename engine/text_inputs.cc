@@ -83,14 +83,14 @@ Encoding encode_in_template(const TextReader& reader, const PairTemplate& frame,
   return encoding;
 }
 
-Encoding encode_text(const Call& call, const CallInput& input, const EncodeOptions& options) {
-  const TextReader& reader = call.model().reader();
+Encoding encode_text(const TextReader& reader, std::string_view prompt, const CallInput& input,
+                     const EncodeOptions& options) {
   const std::optional<PairTemplate>& frame = reader.rules.pair_template;
   const auto* pair = std::get_if<PairInput>(&input);
   const bool templated = frame && pair != nullptr;
   try {
-    return templated ? encode_in_template(reader, *frame, call.prompt(), *pair, options)
-                     : encode_with_prompt(reader.tokenizer, call.prompt(), input, options);
+    return templated ? encode_in_template(reader, *frame, prompt, *pair, options)
+                     : encode_with_prompt(reader.tokenizer, prompt, input, options);
   } catch (const Error&) {
     // Fails again if the caller's own text is at fault, with a byte position in that.
     encode_with_prompt(reader.tokenizer, "", input, options);
@@ -145,8 +145,8 @@ Encoding encode_for_model(const Call& call, size_t index, bool details) {
   const auto* tokens = std::get_if<TokenInput>(&input);
   EncodeOptions options = options_of(call);
   options.details = details;
-  Encoding encoding =
-      tokens != nullptr ? take_ids(call, index, *tokens, options) : encode_text(call, input, options);
+  Encoding encoding = tokens != nullptr ? take_ids(call, index, *tokens, options)
+                                        : encode_text(model.reader(), call.prompt(), input, options);
 
   if (encoding.ids.empty()) fail(Code::kInvalidArgument, "input {} has no tokens; send at least one", index);
   if (encoding.truncated && !call.request().truncate) {
@@ -172,7 +172,26 @@ Encoding encode_for_caller(const Call& call, size_t index, const TokenizeOptions
   EncodeOptions how = call.request().truncate ? options_of(call) : EncodeOptions{};
   how.add_special_tokens = options.add_special_tokens;
   how.details = true;
-  return encode_text(call, input, how);
+  return encode_text(call.model().reader(), call.prompt(), input, how);
+}
+
+Encoding encode_sample(const LoadedModel& model, std::string_view prompt, const CallInput& input,
+                       int most_tokens) {
+  const TextReader& reader = model.reader();
+  const TokenTables& tables = reader.rules.tables;
+  Encoding encoding =
+      encode_text(reader, prompt, input,
+                  {.max_tokens = static_cast<size_t>(std::min(most_tokens, model.info.max_input_tokens)),
+                   .side = reader.tokenizer.truncation_side()});
+  if (tables.token_types == 0 || !reader.tokenizer.uses_type_ids()) encoding.type_ids.clear();
+  const auto reaches = [](const std::vector<int32_t>& ids, int limit) {
+    return !ids.empty() && std::ranges::max(ids) >= limit;
+  };
+  if (encoding.ids.empty() || reaches(encoding.ids, tables.vocabulary) ||
+      reaches(encoding.type_ids, tables.token_types))
+    return {};
+  reader.rules.complete(encoding.ids);
+  return encoding;
 }
 
 int unpooled_prompt_rows(const LoadedModel& model, std::string_view prompt) {

@@ -17,6 +17,10 @@ Encoding encode_for_model(const Call& call, size_t index, bool details = false);
 // The same for `Engine::tokenize`: with details, and whole unless the call truncates.
 Encoding encode_for_caller(const Call& call, size_t index, const TokenizeOptions& options);
 
+// The same for a text or a pair that no call brought. It has no ids if a call would be refused for it.
+Encoding encode_sample(const LoadedModel& model, std::string_view prompt, const CallInput& input,
+                       int most_tokens);
+
 // How many tokens at the start of a text are the prompt's, if the model's pooling leaves those out; otherwise
 // 0.
 int unpooled_prompt_rows(const LoadedModel& model, std::string_view prompt);

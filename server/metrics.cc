@@ -1,6 +1,7 @@
 #include "server/metrics.h"
 
 #include <prometheus/counter.h>
+#include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
@@ -51,6 +52,9 @@ struct Maker {
 
   Counter* counter(const std::string& name, const std::string& help) const {
     return &prometheus::BuildCounter().Name(name).Help(help).Register(*registry).Add(labels);
+  }
+  void constant(const std::string& name, const std::string& help, double value) const {
+    prometheus::BuildGauge().Name(name).Help(help).Register(*registry).Add(labels, value);
   }
   Histogram* histogram(const std::string& name, const std::string& help,
                        const Histogram::BucketBoundaries& bounds = decades(-5, 2)) const {
@@ -164,6 +168,21 @@ struct BatchSeries {
   std::map<std::string, KernelSeries, std::less<>> kernels;
 };
 
+void add_plan(prometheus::Registry* registry, const ModelInfo& model) {
+  for (const PassSummary& pass : model.plan) {
+    Maker make{registry, {{"model", model.name}, {"modality", std::string(modality_name(pass.modality))}}};
+    make.constant("fuseline_plan_mean_cosine", "Mean cosine of the samples in 8 bits to the same without.",
+                  pass.accuracy.mean);
+    make.constant("fuseline_plan_least_cosine", "The least of those cosines.", pass.accuracy.least);
+    make.constant("fuseline_plan_work_ratio", "Share of the matrix products' arithmetic that is in 8 bits.",
+                  pass.share);
+    for (const std::string& layer : pass.kept) {
+      make.labels["layer"] = layer;
+      make.constant("fuseline_plan_kept_layer_info", "1 for each layer that is kept out of 8 bits.", 1);
+    }
+  }
+}
+
 bool serves(const ModelInfo& model, Method method) {
   constexpr std::array kTasks = {Task::kEmbed, Task::kRerank, Task::kClassify, Task::kTag};
   return static_cast<size_t>(method) < kTasks.size() ? model.serves(kTasks.at(static_cast<size_t>(method)))
@@ -229,6 +248,7 @@ Metrics::~Metrics() = default;
 void Metrics::set_models(std::span<const ModelInfo* const> models) {
   for (const ModelInfo* model : models) {
     series_->add_calls(model);
+    add_plan(series_->registry.get(), *model);
     series_->batches.emplace_back(Maker{series_->registry.get(), {{"model", model->name}}});
   }
 }

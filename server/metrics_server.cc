@@ -71,7 +71,7 @@ class EngineState final : public prometheus::Collectable {
          {"id", model.id},
          {"commit", model.commit},
          {"architecture", model.architecture},
-         {"precision", std::string(dtype_name(model.precision))}},
+         {"precision", std::string(model.precision_name())}},
         1);
   }
 

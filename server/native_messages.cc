@@ -109,6 +109,21 @@ constexpr std::array kWireOutputs = {v1::EMBED_OUTPUT_DENSE, v1::EMBED_OUTPUT_SP
 constexpr std::array kWireTasks = {v1::TASK_EMBED, v1::TASK_CLASSIFY, v1::TASK_RERANK, v1::TASK_TAG};
 constexpr std::array kWireScorings = {v1::SCORING_SOFTMAX, v1::SCORING_SIGMOID, v1::SCORING_RAW};
 
+void describe_plan(const ModelInfo& model, v1::Plan& plan) {
+  plan.set_id(model.plan_id);
+  plan.set_other_precision(dtype_name(model.precision));
+  for (const PassSummary& pass : model.plan) {
+    v1::Plan::Part& part = *plan.add_parts();
+    part.set_modality(pass.modality == Modality::kText ? v1::MODALITY_TEXT : v1::MODALITY_IMAGE);
+    part.set_layers(pass.layers);
+    part.set_work_share(pass.share);
+    for (const std::string& name : pass.kept) part.add_kept_layers(name);
+    part.set_mean_cosine(pass.accuracy.mean);
+    part.set_least_cosine(pass.accuracy.least);
+    part.set_samples(pass.accuracy.samples);
+  }
+}
+
 }  // namespace
 
 Request to_request(const v1::EmbedRequest& message) {
@@ -252,7 +267,7 @@ v1::ListModelsResponse describe_models(std::span<const ModelInfo* const> models)
     for (const Task task : info->tasks) model.add_tasks(kWireTasks.at(static_cast<size_t>(task)));
     if (info->takes_text) model.add_modalities(v1::MODALITY_TEXT);
     if (info->takes_images) model.add_modalities(v1::MODALITY_IMAGE);
-    model.set_precision(dtype_name(info->precision));
+    model.set_precision(info->precision_name());
     model.set_max_input_tokens(info->max_input_tokens);
     model.set_max_batch_tokens(info->max_batch_tokens);
     model.set_dimensions(info->dimensions);
@@ -268,6 +283,7 @@ v1::ListModelsResponse describe_models(std::span<const ModelInfo* const> models)
     model.set_image_tokens(info->image_tokens);
     model.set_image_width(info->image_width);
     model.set_image_height(info->image_height);
+    if (info->byte_type) describe_plan(*info, *model.mutable_plan());
   }
   return response;
 }

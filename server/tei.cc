@@ -115,10 +115,10 @@ TeiInfo tei_info(const Gateway& gateway, const ModelInfo& model) {
   const auto queue =
       static_cast<uint32_t>(std::min<int64_t>(model.max_queued_inputs, std::numeric_limits<int32_t>::max()));
   const auto batch = static_cast<uint32_t>(gateway.options().max_client_batch_size);
-  std::string dtype(dtype_name(model.precision));
-  if (model.precision == DType::kF32) dtype = "float32";
-  if (model.precision == DType::kF16) dtype = "float16";
-  if (model.precision == DType::kBF16) dtype = "bfloat16";
+  std::string dtype(model.precision_name());
+  if (dtype == "fp32") dtype = "float32";
+  if (dtype == "fp16") dtype = "float16";
+  if (dtype == "bf16") dtype = "bfloat16";
   return {.version = version(),
           .model_id = model.id.empty() ? model.name : model.id,
           .model_sha = model.commit,

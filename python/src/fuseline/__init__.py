@@ -6,7 +6,19 @@ from ._async_client import AsyncClient
 from ._bulk.store import Shard, read_shards
 from ._client import Client
 from ._errors import Error, InputError, JobError, UnavailableError
-from ._results import Classification, Entity, Label, Model, Rank, SparseVector, Tagging, Token, Tokenization
+from ._results import (
+    Classification,
+    Entity,
+    Label,
+    Model,
+    Plan,
+    PlanPart,
+    Rank,
+    SparseVector,
+    Tagging,
+    Token,
+    Tokenization,
+)
 
 # Stubs that a user generates from the .proto are `fuseline.v1`, which this package must not hide.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -21,6 +33,8 @@ __all__ = [
     "JobError",
     "Label",
     "Model",
+    "Plan",
+    "PlanPart",
     "Rank",
     "Shard",
     "SparseVector",

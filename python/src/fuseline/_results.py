@@ -91,6 +91,26 @@ class Tokenization:
 
 
 @dataclass(frozen=True, slots=True)
+class PlanPart:
+    modality: str
+    layers: int  # In 8 bits.
+    work_share: float
+    kept_layers: list[str]
+    mean_cosine: float
+    least_cosine: float
+    samples: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Which of a model's layers run in 8 bits, and what that cost on the samples."""
+
+    id: str
+    other_precision: str
+    parts: list[PlanPart]
+
+
+@dataclass(frozen=True, slots=True)
 class Model:
     name: str
     id: str
@@ -113,3 +133,4 @@ class Model:
     sparse: bool
     scoring: str | None  # "softmax", "sigmoid" or "raw".
     image_tokens: int
+    plan: Plan | None  # For "int8" and "fp8".

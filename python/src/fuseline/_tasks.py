@@ -15,6 +15,8 @@ from ._results import (
     Entity,
     Label,
     Model,
+    Plan,
+    PlanPart,
     Rank,
     SparseVector,
     Tagging,
@@ -147,6 +149,19 @@ def tokenize(options: opts.TokenizeOptions) -> Task[Tokenization]:
     return Task("Tokenize", opts.request_fields(options, opts.TokenizeOptions), read)
 
 
+def _plan_part(part: Any) -> PlanPart:
+    return _copy(
+        PlanPart,
+        part,
+        modality=enum_word(part, "modality", part.modality),
+        kept_layers=list(part.kept_layers),
+    )
+
+
+def _plan(plan: Any) -> Plan:
+    return _copy(Plan, plan, parts=[_plan_part(part) for part in plan.parts])
+
+
 def _model(model: Any) -> Model:
     return _copy(
         Model,
@@ -156,6 +171,7 @@ def _model(model: Any) -> Model:
         scoring=enum_word(model, "scoring", model.scoring) if model.scoring else None,
         prompts=dict(model.prompts),
         labels=list(model.labels),
+        plan=_plan(model.plan) if model.HasField("plan") else None,
     )
 
 

@@ -1,0 +1,25 @@
+// Finds the texts in a table that nobody has described.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "quantize/built_in.h"
+
+namespace fuseline {
+
+// Rows of fields. A row may end early.
+using Table = std::vector<std::vector<std::string>>;
+
+// Each takes UTF-8, with any kind of line ends.
+Table table_of_lines(std::string_view content);
+// Separated by whichever of tab, semicolon and comma the first line suggests. A header is left out.
+Table delimited_table(std::string_view content);
+// A list, an object around one, or a value a line. A row is a string, a list or an object. Throws kDataLoss.
+Table json_table(std::string_view content, const std::string& file);
+
+// See `read_sample_texts`. Blank rows are left out.
+std::vector<SampleText> texts_of(const Table& table);
+
+}  // namespace fuseline
