@@ -180,4 +180,17 @@ void require_precision(const DeviceInfo& device, DType precision) {
        choices);
 }
 
+void require_byte_types(const DeviceInfo& device, const Pass& pass) {
+  for (const Step& step : pass.steps()) {
+    const auto* op = std::get_if<Linear>(&step.op);
+    if (op == nullptr || !op->quantization) continue;
+    const ByteType type = op->quantization->type;
+    if (std::ranges::find(device.byte_types, type) != device.byte_types.end()) continue;
+    fail(Code::kUnsupported, "{}: {} does not multiply in {}; use --precision {}", step.name, device.id,
+         byte_type_name(type),
+         device.byte_types.empty() ? dtype_name(device.precisions.front())
+                                   : byte_type_name(device.byte_types.front()));
+  }
+}
+
 }  // namespace fuseline

@@ -79,4 +79,7 @@ class WorkModel {
 // Throws kUnsupported, with the choices, unless the device computes in `precision`.
 void require_precision(const DeviceInfo& device, DType precision);
 
+// Throws kUnsupported, naming the type, if a step is quantised to one that the device lacks.
+void require_byte_types(const DeviceInfo& device, const Pass& pass);
+
 }  // namespace fuseline

@@ -53,6 +53,7 @@ class CpuProgram final : public HostProgram {
            .optional = optional[step.out.id]});
     }
     scratch_floats_ = setup.scratch_floats;
+    staging_bytes_ = setup.staging_bytes;
     place_values(pass);
     offsets_.reserve(capacity.sequences + 1);
     places_.resize(capacity.tokens);
@@ -76,8 +77,9 @@ class CpuProgram final : public HostProgram {
     }
     // Another program may have moved the arena.
     for (size_t i = 0; i < views_.size(); ++i) views_[i] = {at(i), placed_[i].columns};
-    const Run run{
-        batch, shape, workspace_.team, offsets_, places_, views_, {at(views_.size()), scratch_floats_}};
+    const View scratch{at(views_.size()), scratch_floats_};
+    auto* staging = reinterpret_cast<std::byte*>(scratch.row(workspace_.team.threads()));
+    const Run run{batch, shape, workspace_.team, offsets_, places_, views_, scratch, staging};
 
     BatchResult result;
     Stopwatch stopwatch;
@@ -110,7 +112,8 @@ class CpuProgram final : public HostProgram {
     bool optional = false;
   };
 
-  // The arena holds each step's result, then a dense copy of each output that is a slice, then the scratch.
+  // The arena holds each step's result, then a dense copy of each output that is a slice, then the scratch
+  // and the staging.
   void place_values(const Pass& pass) {
     std::vector<BufferUse> uses;
     const auto place = [&](Value value, int first_step, int last_step) {
@@ -131,7 +134,9 @@ class CpuProgram final : public HostProgram {
   float* at(size_t buffer) const {
     return reinterpret_cast<float*>(workspace_.arena.data() + plan_.offsets[buffer]);
   }
-  size_t scratch_bytes() const { return sizeof(float) * scratch_floats_ * workspace_.team.threads(); }
+  size_t scratch_bytes() const {
+    return sizeof(float) * scratch_floats_ * workspace_.team.threads() + staging_bytes_;
+  }
 
   bool only_live_rows_changed(const BatchShape& shape) const {
     std::vector<std::pair<size_t, size_t>> live{{plan_.offsets.back(), scratch_bytes()}, {plan_.bytes, 0}};
@@ -157,6 +162,7 @@ class CpuProgram final : public HostProgram {
   std::vector<Value> placed_;
   ArenaPlan plan_;
   int64_t scratch_floats_ = 0;
+  int64_t staging_bytes_ = 0;
   int64_t weight_bytes_ = 0;
   std::vector<int> offsets_;  // Of the current batch, as are the places and the views.
   std::vector<int> places_;
@@ -170,6 +176,8 @@ class CpuBackend final : public HostBackend {
       : HostBackend({.id = "cpu",
                      .name = processor_name(),
                      .precisions = {DType::kF32},
+                     .byte_types = options.imitates_fp8 ? std::vector{ByteType::kInt8, ByteType::kFp8}
+                                                        : std::vector{ByteType::kInt8},
                      .batch = {.tokens = 2048, .sequences = 256, .image_bytes = 32 << 20}}),
         workspace_{.team = Team(std::max(options.threads, 1)),
                    .guarded = options.guarded,
@@ -179,6 +187,7 @@ class CpuBackend final : public HostBackend {
 
   std::unique_ptr<Program> prepare(const Pass& pass, DType precision, const Capacity& capacity) override {
     require_precision(info(), precision);
+    require_byte_types(info(), pass);
     return std::make_unique<CpuProgram>(pass, capacity, workspace_);
   }
 

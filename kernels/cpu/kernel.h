@@ -26,8 +26,15 @@ struct Setup {
   std::map<std::vector<float>, std::shared_ptr<const Buffer>> turns;  // Rotary tables, by their frequencies.
   int64_t weight_bytes = 0;
   int64_t scratch_floats = 0;  // The most that a kernel needs on each thread; whole cache lines.
+  int64_t staging_bytes = 0;
 
   int64_t stride(Value value) const { return pass.steps()[value.id].out.columns; }
+
+  // Makes room in `Run::staging` for as many rows as a batch may have.
+  void stage(Rows kind, int64_t bytes_a_row) {
+    const int rows = kind == Rows::kTokens ? capacity.tokens : capacity.sequences;
+    staging_bytes = std::max(staging_bytes, rows * bytes_a_row);
+  }
 
   // An fp32 copy, counted in `weight_bytes`; empty for an absent tensor. Releases the tensor's pages.
   Buffer copy(const Tensor& tensor);
@@ -41,6 +48,7 @@ struct Run {
   std::span<const int> places;   // Each token's, in its sequence.
   std::span<const View> values;  // Each step's result.
   View scratch;                  // A row a thread.
+  std::byte* staging;            // Scratch that the threads share, for a quantised copy of a step's input.
 
   // Empty for an absent value.
   View view(Value value) const { return value ? values[value.id].at(0, value.first_column) : View{}; }

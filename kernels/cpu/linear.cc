@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/cpu/kernel.h"
+#include "kernels/cpu/product.h"
 #include "kernels/cpu/rotary.h"
 
 namespace fuseline::cpu {
@@ -32,19 +33,19 @@ class LinearKernel final : public Kernel {
         residual_(op.residual),
         activation_(op.activation),
         gated_(op.gated),
-        bias_(out.columns * size_t{op.gated ? 2U : 1U}),
         positions_(setup.copy(op.positions)),
         period_(op.positions.rows),
         norm_(op.norm, setup) {
     if (op.rotary) rotary_.emplace(op, setup);
-    plan_panels(op, setup);
+    plan_panels(op, out.columns * (gated_ ? 2 : 1), setup);
+    product_ = make_float_product(op, panels_, setup);
     pack(op.weights, setup);
     tile_starts_.reserve(setup.capacity.tokens / kShortestTile + 2);
   }
 
   void run(const Run& run, View out) override {
     plan_tiles(run.shape.rows(in_.rows), run.team.threads());
-    const View in = run.view(in_);
+    product_->take_input(run);
     const View residual = run.view(residual_);
     const View positions{positions_.floats(), out.stride};
     const int64_t panels = std::ssize(panels_);
@@ -53,8 +54,7 @@ class LinearKernel final : public Kernel {
       const int first = tile_starts_[task / panels];
       const int end = tile_starts_[task / panels + 1];
       const View sums = gated_ ? View{run.scratch.row(thread), panel.columns} : out.at(first, panel.first);
-      panel.gemm->multiply(in.row(first), weights_.data() + panel.offset, &bias_[panel.first], sums.data,
-                           end - first, thread);
+      product_->multiply({.panel = task % panels, .first_row = first, .rows = end - first}, sums, thread);
       for (int r = first; r < end; ++r) {
         float* x = sums.row(r - first);
         if (gated_) {
@@ -73,37 +73,15 @@ class LinearKernel final : public Kernel {
  private:
   static constexpr int kShortestTile = 48;
 
-  // Columns of the product. With a gate there are two for each of the result's: a panel holds some gates and
-  // then their values, and its product goes to the scratch.
-  struct Panel {
-    int first = 0;
-    int columns = 0;
-    size_t offset = 0;  // In `weights_`.
-    std::shared_ptr<const Gemm> gemm;
-  };
-
-  void plan_panels(const Linear& op, Setup& setup) {
-    const auto columns = static_cast<int>(bias_.size());
+  // With a gate the product has two columns for each of the result's: a panel holds some gates and then
+  // their values, and its sums go to the scratch.
+  void plan_panels(const Linear& op, int columns, Setup& setup) {
     const int width = panel_width(op, columns, setup.team.threads());
     if (gated_) setup.scratch_floats = std::max(setup.scratch_floats, int64_t{Gemm::kTallest} * width);
-    size_t bytes = 0;
     for (int first = 0; first < columns; first += width) {
       const int count = std::min(width, columns - first);
-      const GemmShape shape{.depth = in_.columns,
-                            .columns = count,
-                            .in_stride = setup.stride(in_),
-                            .out_stride = gated_ ? count : columns};
-      std::shared_ptr<const Gemm>& gemm = setup.gemms[shape];
-      if (!gemm) {
-        setup.team.for_each(1, [&](int64_t, int) {
-          gemm = std::make_shared<Gemm>(shape, setup.team.threads(), setup.deterministic);
-        });
-      }
-      panels_.push_back({first, shape.columns, bytes, gemm});
-      bytes += gemm->packed_bytes();
+      panels_.push_back({.first = first, .columns = count, .out_stride = gated_ ? count : columns});
     }
-    weights_ = Buffer(bytes);
-    setup.weight_bytes += static_cast<int64_t>(bytes + bias_.size() * sizeof(float));
   }
 
   WeightRow source(const std::vector<LinearWeights>& parts, const Panel& panel, int column) const {
@@ -125,12 +103,13 @@ class LinearKernel final : public Kernel {
     setup.team.for_each(std::ssize(panels_), [&](int64_t task, int thread) {
       const Panel& panel = panels_[task];
       const View dense{staging.floats() + thread * panel_floats, in_.columns};
+      std::vector<float> bias(panel.columns);
       for (int c = 0; c < panel.columns; ++c) {
         const auto [part, row] = source(parts, panel, c);
         parts[part].matrix.read_row(row, dense.row(c));
-        if (parts[part].bias) bias_[panel.first + c] = biases[part][row];
+        if (parts[part].bias) bias[c] = biases[part][row];
       }
-      panel.gemm->pack(dense.data, weights_.data() + panel.offset, thread);
+      product_->pack(task, dense, bias.data(), thread);
     });
     for (const LinearWeights& part : parts) {
       part.matrix.release_pages();
@@ -156,8 +135,7 @@ class LinearKernel final : public Kernel {
   bool gated_;
   std::optional<RowRotary> rotary_;
   std::vector<Panel> panels_;
-  Buffer weights_;
-  std::vector<float> bias_;
+  std::unique_ptr<Product> product_;
   Buffer positions_;
   int64_t period_;
   RowNorm norm_;

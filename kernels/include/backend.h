@@ -29,6 +29,8 @@ struct BackendOptions {
   // For checks: every value gets memory of its own between guard regions, filled with NaN before each batch,
   // and `wait` throws kInternal if a guard changed.
   bool guarded = false;
+  // For measurements of accuracy: a CPU takes FP8 steps too. It rounds as they do, and multiplies in fp32.
+  bool imitates_fp8 = false;
 };
 
 // A pass made ready for one back end: kernels chosen, weights packed. It must not outlive that back end, nor

@@ -52,6 +52,7 @@ class ReferenceBackend final : public HostBackend {
       : HostBackend({.id = "reference",
                      .name = "reference code on the CPU",
                      .precisions = {DType::kF32, DType::kF16, DType::kBF16},
+                     .byte_types = {ByteType::kInt8, ByteType::kFp8},
                      .batch = {.tokens = 2048, .sequences = 256, .image_bytes = 32 << 20}}),
         threads_(threads) {}
 

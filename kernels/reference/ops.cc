@@ -10,6 +10,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "kernels/reference/bytes.h"
+
 namespace fuseline::reference {
 namespace {
 
@@ -191,6 +193,7 @@ void Evaluation::rotate(const Linear& op, Matrix& out) const {
 void Evaluation::compute(const Input& /*op*/, Matrix& out) {
   std::ranges::copy(batch_.inputs[inputs_taken_++], out.values.begin());
   round(out.values);
+  out.given = true;
 }
 
 void Evaluation::compute(const Embed& op, Matrix& out) const {
@@ -230,7 +233,34 @@ void Evaluation::compute(const Resize& op, Matrix& out) const {
   });
 }
 
+Evaluation::Multiplier Evaluation::multiplier(const Linear& op) const {
+  if (!op.quantization) {
+    return [this, in = op.in](const Tensor& matrix, int64_t output) {
+      const std::vector<float> weights = rounded_row(matrix, output);
+      std::vector<double> sums(rows(in.rows));
+      for (int r = 0; r < std::ssize(sums); ++r) sums[r] = dot(row(in, r), weights.data(), in.columns);
+      return sums;
+    };
+  }
+  const Quantization& how = *op.quantization;
+  std::vector<ByteRow> input(rows(op.in.rows));
+  for (int r = 0; r < std::ssize(input); ++r) {
+    input[r] = input_bytes(how, row(op.in, r));
+    if (flips_bytes_ && !results_[op.in.id].given) flip_largest(how, input[r]);
+  }
+  return [this, &how, input = std::move(input)](const Tensor& matrix, int64_t output) {
+    std::vector<float> stored(matrix.columns);
+    matrix.read_row(output, stored.data());
+    const ByteRow weights = weight_bytes(how, stored);
+    std::vector<double> sums(input.size());
+    for (size_t r = 0; r < sums.size(); ++r)
+      sums[r] = multiply(how, input[r], weights, precision_ != DType::kF32);
+    return sums;
+  };
+}
+
 void Evaluation::compute(const Linear& op, Matrix& out) const {
+  const Multiplier times_input = multiplier(op);
   int64_t first_column = 0;
   for (const LinearWeights& part : op.weights) {
     const bool is_gated_value = op.gated && &part == &op.weights.back();
@@ -238,13 +268,10 @@ void Evaluation::compute(const Linear& op, Matrix& out) const {
     // Threads take whole cache lines of the result.
     constexpr int64_t kGroup = 16;
     parallel_for(threads_, (part.matrix.rows + kGroup - 1) / kGroup, [&](int64_t group) {
-      std::vector<std::vector<float>> weights;
       for (int64_t c = group * kGroup; c < std::min((group + 1) * kGroup, part.matrix.rows); ++c) {
-        weights.push_back(rounded_row(part.matrix, c));
-      }
-      for (int r = 0; r < rows(op.in.rows); ++r) {
-        for (int64_t i = 0, c = group * kGroup; i < std::ssize(weights); ++i, ++c) {
-          const float sum = round(dot(row(op.in, r), weights[i].data(), op.in.columns) + bias[c]);
+        const std::vector<double> sums = times_input(part.matrix, c);
+        for (int r = 0; r < std::ssize(sums); ++r) {
+          const float sum = round(sums[r] + bias[c]);
           float& x = out.row(r)[first_column + c];
           x = round(is_gated_value ? x * sum : activate(op.activation, sum));
         }
