@@ -22,6 +22,7 @@ dependencies:
       - onnxruntime==1.32.0
       - openai==3.51.0
       - pandas==3.1.2
+      - playwright==1.66.1
       - prometheus-client==0.27.0
       - pyarrow==27.0.0
       - pytest==9.2.0

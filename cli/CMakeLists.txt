@@ -20,6 +20,6 @@ add_executable(fuseline
   stop_signal.cc
   values.cc
 )
-target_link_libraries(fuseline PRIVATE fuseline_http fuseline_server fuseline_hub fuseline_bench fuseline_bench_serve fuseline_cli_parsers)
+target_link_libraries(fuseline PRIVATE fuseline_http fuseline_ui fuseline_server fuseline_hub fuseline_bench fuseline_bench_serve fuseline_cli_parsers)
 set_target_properties(fuseline fuseline_cli_parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(fuseline PRIVATE $<$<CONFIG:Release>:-Og>)

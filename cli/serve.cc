@@ -8,6 +8,7 @@
 #include "cli/stop_signal.h"
 #include "server/http/http_server.h"
 #include "server/metrics_server.h"
+#include "server/ui/page.h"
 #include "server/version.h"
 
 namespace fuseline {
@@ -138,6 +139,7 @@ int serve(const Settings& settings) {
                                  .max_message_bytes = settings.max_message_bytes};
   const ListenAddress metrics_address{ip, settings.metrics_port};
   HttpOptions http_options = settings.http;
+  http_options.files = ui_files();
   http_options.address.ip = ip;
   check_ports({{"--http-port", http_options.address},
                {"--grpc-port", grpc_options.address},

@@ -30,3 +30,4 @@ set_source_files_properties(address.cc escape.cc gateway.cc log.cc metrics.cc me
 target_compile_options(fuseline_server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 add_subdirectory(http)
+add_subdirectory(ui)

@@ -1,0 +1,26 @@
+// The list of loaded models, from ListModels.
+
+import { byId, choice, count, element, note } from "./dom.js";
+
+export const reads = (model, modality) => model.modalities.includes(`MODALITY_${modality}`);
+
+function facts(model) {
+  return [
+    `${model.architecture} in ${model.precision}`,
+    model.dimensions && `${count(model.dimensions, "dimension")}${model.sparse ? ", sparse" : ""}`,
+    model.labels?.length > 1 && count(model.labels.length, "label"),
+    reads(model, "TEXT") && `up to ${count(model.maxInputTokens, "token")}`,
+    reads(model, "IMAGE") && `${model.imageWidth} × ${model.imageHeight} pixels`,
+  ].filter(Boolean);
+}
+
+export function showModels(models, chosen, onChoose) {
+  const card = (model) =>
+    choice(
+      { group: "model", checked: model === chosen, onChoose: () => onChoose(model) },
+      element("strong", model.id ? { title: `${model.id} at ${model.commit}` } : {}, model.name),
+      element("span", { class: "does" }, model.tasks.map((task) => task.replace("TASK_", "")).join(" · ")),
+      note(facts(model).join(" · ")),
+    );
+  byId("models").replaceChildren(...models.map(card));
+}
