@@ -108,7 +108,8 @@ void print_examples(const Engine& engine, const HttpServer& http, const Settings
     for (const std::string& call : calls) info("try it: " + call);
     return;
   }
-  std::printf("\nTry it:\n\n");
+  const std::string page = text("http://{}/ui", http.address().for_local_client().to_string());
+  std::printf("\nTry it at %s, or:\n\n", page.c_str());
   for (const std::string& call : calls) std::printf("  %s\n\n", call.c_str());
   static_cast<void>(std::fflush(stdout));
 }

@@ -1,7 +1,7 @@
 // The chart of a model's device time by kernel, from /metrics.
 
 import { readMetrics } from "./api.js";
-import { bar, byId, count, duration, element, rounded } from "./dom.js";
+import { bar, byId, duration, element, rounded } from "./dom.js";
 
 const FIELDS = new Map([
   ["fuseline_kernel_duration_seconds_sum", "seconds"],
@@ -39,7 +39,7 @@ function chart(kernels) {
       [...figures, rate(flops), rate(bytes)].map((text) => element("td", {}, text)),
     );
   };
-  const heads = ["Kernel", "", "Share", "A launch", "GFLOP/s", "GB/s"];
+  const heads = ["Kernel", "", "Share", "Per launch", "GFLOP/s", "GB/s"];
   const head = element("tr", {}, heads.map((text) => element("th", { scope: "col" }, text)));
   return element("table", { class: "kernels" }, head, kernels.map(row));
 }
@@ -66,9 +66,9 @@ export async function refreshKernels(model) {
   const devices = series.filter(({ name }) => name === "fuseline_device_info");
   byId("devices").textContent = `on ${[...new Set(devices.map(({ labels }) => labels.name))].join(", ")}`;
   const kernels = kernelsOf(series, model);
-  const launches = count(sum(kernels, "launches"), "kernel run");
+  const launches = sum(kernels, "launches").toLocaleString("en");
   const text = kernels.length
-    ? `${model.name}, from ${launches} in a sample of every caller's batches since the server started.`
+    ? `${model.name}, from ${launches} launches: a sample of all its batches since the server started.`
     : `${model.name} has not run yet. Its first batch is timed, and then about 1% of its work.`;
   draw(text, kernels);
 }

@@ -30,7 +30,8 @@ function chooseTask(chosen) {
   byId("text-label").textContent = task.label;
   byId("text").value = task.text;
   byId("image-field").hidden = !takesImages();
-  byId("prompt-field").hidden = !model.prompts || Boolean(task.unprompted);
+  // Many checkpoints name prompts that are all empty.
+  byId("prompt-field").hidden = Boolean(task.unprompted) || !Object.values(model.prompts ?? {}).some(Boolean);
 }
 
 function chooseModel(chosen) {
@@ -40,8 +41,8 @@ function chooseModel(chosen) {
     choice({ group: "task", checked: one === tasks[0], onChoose: () => chooseTask(one) }, one.method);
   byId("tasks").replaceChildren(...tasks.map(tab));
   const prompts = Object.keys(model.prompts ?? {}).map((name) => new Option(name, name));
-  byId("prompt").replaceChildren(new Option("(none)", ""), ...prompts);
-  byId("prompt").value = model.defaultPromptName ?? "";
+  const usual = new Option(model.defaultPromptName ? `Default (${model.defaultPromptName})` : "Default");
+  byId("prompt").replaceChildren(usual, new Option("None", ""), ...prompts);
   chooseTask(tasks[0]);
   refreshKernels(model);
 }
@@ -72,7 +73,7 @@ async function run() {
     byId("status").textContent = "Running…";
     const sent = await Promise.all(inputs.map(asMessage));
     const request = { model: model.name, ...task.request(sent, task.query) };
-    if (!byId("prompt-field").hidden) request.promptName = byId("prompt").value;
+    if (!task.unprompted && byId("prompt").selectedIndex > 0) request.promptName = byId("prompt").value;
     const reply = await call(task.method, request, signal);
     if (signal.aborted) return;
     const results = task.results(reply);

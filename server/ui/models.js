@@ -20,7 +20,7 @@ export function showModels(models, chosen, onChoose) {
       { group: "model", checked: model === chosen, onChoose: () => onChoose(model) },
       element("strong", model.id ? { title: `${model.id} at ${model.commit}` } : {}, model.name),
       element("span", { class: "does" }, model.tasks.map((task) => task.replace("TASK_", "")).join(" · ")),
-      note(facts(model).join(" · ")),
+      note(facts(model).map((fact) => element("span", {}, fact))),
     );
   byId("models").replaceChildren(...models.map(card));
 }

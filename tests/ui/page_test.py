@@ -134,9 +134,23 @@ def test_lists_the_models_and_loads_only_from_the_server(tab, server, client, pa
     policy = tab.goto(server.url + path).headers["content-security-policy"]
     expect(tab.locator("#models strong")).to_have_text(list(client.models()))
     expect(tab.locator("#devices")).to_contain_text(server.samples("fuseline_device_info")[0][0]["name"])
-    assert "bert in fp32 · 2 labels · up to 66 tokens" in texts(tab, "#models .note")
+    card = tab.locator("#models .choice", has_text="classifier")
+    assert texts(card, ".note span") == ["bert in fp32", "2 labels", "up to 66 tokens"]
+    assert f"Try it at {server.url}/ui," in server.log
     assert [r.url for r in responses if r.status != 200 or not r.url.startswith(f"{server.url}/")] == []
     assert policy.startswith("default-src 'none';") and not re.search(r"unsafe|\*|http|data:", policy)
+
+
+def test_works_behind_a_proxy_that_strips_a_prefix(tab, server):
+    def forward(route):
+        if "/prefix/" not in route.request.url:
+            return route.fulfill(status=404)
+        return route.continue_(url=route.request.url.replace("/prefix", ""))
+
+    tab.route("**/*", forward)
+    tab.goto(f"{server.url}/prefix/ui/")
+    assert run(tab) == ""
+    expect(tab.locator(".kernels")).to_be_visible()
 
 
 def test_the_browser_refuses_to_make_markup_of_a_string(browser, server):
@@ -180,9 +194,8 @@ def test_compares_sparse_vectors(page, client):
 
 def test_offers_the_models_prompts(page, client):
     choose(page, "prompted", "Tokenize")
-    expect(page.locator("#prompt")).to_have_value("document")
-    for name in ("query", ""):
-        page.locator("#prompt").select_option(name)
+    for label, name in {"Default (document)": None, "query": "query", "None": ""}.items():
+        page.locator("#prompt").select_option(label=label)
         run(page, "the cat")
         (expected,) = client.call("Tokenize", ["the cat"], model="prompted", prompt_name=name).tokenizations
         assert texts(page, ".tokens bdi") == [token.text for token in expected.tokens]
