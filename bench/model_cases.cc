@@ -1,6 +1,8 @@
 // Whole models through the passes that serve, with every layer on every token and mean pooling.
 #include <algorithm>
 #include <array>
+#include <iterator>
+#include <limits>
 #include <random>
 #include <sstream>
 #include <string>
@@ -12,6 +14,8 @@
 #include "bench/suite.h"
 #include "models/embedder.h"
 #include "models/family.h"
+#include "models/precision.h"
+#include "quantize/layers.h"
 
 namespace fuseline {
 namespace {
@@ -45,14 +49,26 @@ constexpr auto kModelKinds = std::to_array<ModelKind>({
 });
 
 struct ModelCase {
-  std::string name;
+  std::string batch;  // With the model: "bert-base 8x50".
   const ModelKind* kind = nullptr;
   std::vector<int> lengths;
+  std::string bytes;              // Empty, "int8", "fp8" or kFasterBytes.
+  std::vector<std::string> kept;  // The layers that stay in 16 bits.
+
+  std::string name() const {
+    std::string words = bytes.empty() ? batch : text("{} {}", batch, bytes);
+    for (const std::string& layer : kept) words += ' ' + layer;
+    return words;
+  }
 };
+
+constexpr std::string_view kFasterBytes = "8-bit";
 
 constexpr std::string_view kUsualCases =
     "bert-base 1x16, bert-base 1x128, bert-base 32x128, bert-base 256x128, bert-base 64x512, "
-    "bert-base ragged, bert-large 64x256, minilm-l6 1x16, minilm-l6 ragged, vit-base 1, vit-base 128";
+    "bert-base ragged, bert-large 64x256, minilm-l6 1x16, minilm-l6 ragged, vit-base 1, vit-base 128, "
+    "bert-base 256x128 8-bit, bert-base 64x512 8-bit, bert-base ragged 8-bit, minilm-l6 ragged 8-bit, "
+    "vit-base 128 8-bit";
 
 // "COUNTxLENGTH" or "ragged", and for images "COUNT". Empty if it is none of those.
 std::vector<int> parse_lengths(const std::string& batch, const ModelKind& kind) {
@@ -78,19 +94,24 @@ ModelCase parse_case(const std::string& name) {
   std::istringstream words(name);
   std::string model;
   std::string batch;
-  std::string rest;
-  words >> model >> batch >> rest;
+  std::string bytes;
+  words >> model >> batch >> bytes;
+  const bool known_bytes = bytes.empty() || bytes == "int8" || bytes == "fp8" || bytes == kFasterBytes;
   std::string choices;
   for (const ModelKind& kind : kModelKinds) {
     std::vector<int> lengths = parse_lengths(batch, kind);
-    if (kind.name == model && !lengths.empty() && rest.empty()) {
-      return {text("{} {}", model, batch), &kind, std::move(lengths)};
+    if (kind.name == model && !lengths.empty() && known_bytes) {
+      return {text("{} {}", model, batch),
+              &kind,
+              std::move(lengths),
+              bytes,
+              {std::istream_iterator<std::string>(words), {}}};
     }
     if (!kind.images) choices += text("{} (to {} tokens), ", kind.name, kind.longest);
   }
   fail(Code::kInvalidArgument,
        "--cases has \"{}\", but a case is one of {}with COUNTxTOKENS or ragged, or else vit-base with COUNT; "
-       "COUNT is at most 16384",
+       "COUNT is at most 16384. After that may come int8, fp8 or 8-bit, and then layers to keep in 16 bits",
        name, choices);
 }
 
@@ -127,7 +148,7 @@ double layer_flops(const Pass& pass, const std::vector<int>& lengths) {
 void measure(BenchSuite& suite, const ModelCase& model, Weights& weights) {
   const SentenceModules modules;
   Draft draft{
-      .config = Config::parse(model.kind->config, model.name), .weights = weights, .modules = modules};
+      .config = Config::parse(model.kind->config, model.batch), .weights = weights, .modules = modules};
   const Family family = family_of(draft.config);
   record_embedder(draft, (model.kind->images ? family.image_encoder : family.text_encoder)(draft),
                   {Pooling::kMean});
@@ -149,8 +170,23 @@ void measure(BenchSuite& suite, const ModelCase& model, Weights& weights) {
       sequence.ids = ids.back();
     }
   }
-  suite.measure({.name = model.name, .work = {.flops = layer_flops(draft.pass, model.lengths)}}, draft.pass,
-                {.sequences = sequences});
+  const Work work = {.flops = layer_flops(draft.pass, model.lengths)};
+  const auto measure_in = [&](std::string_view bytes) {
+    ModelCase one = model;
+    one.bytes = bytes;
+    Pass pass = draft.pass;
+    if (const auto type = choose_byte_type(bytes.empty() ? "auto" : bytes, suite.info()))
+      quantize_layers(pass, *type, model.kept);
+    return suite.measure({one.name(), work}, pass, {.sequences = sequences});
+  };
+  if (model.bytes != kFasterBytes) {
+    measure_in(model.bytes);
+    return;
+  }
+  double least = std::numeric_limits<double>::infinity();
+  for (const ByteType type : suite.info().byte_types)
+    least = std::min(least, measure_in(byte_type_name(type)));
+  suite.report({model.name(), work}, least);
 }
 
 }  // namespace
@@ -160,8 +196,10 @@ void bench_models(const BenchOptions& options) {
   BenchSuite suite(options);
   Normals normals;
   RandomWeights weights(normals);
-  for (const ModelCase& model : cases) {
-    if (suite.selects(model.name)) measure(suite, model, weights);
+  const std::optional<ByteType> bytes = choose_byte_type(options.precision, suite.info());
+  for (ModelCase model : cases) {
+    if (bytes && model.bytes.empty()) model.bytes = byte_type_name(*bytes);
+    if (suite.selects(model.name())) measure(suite, model, weights);
   }
   suite.finish();
 }

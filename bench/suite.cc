@@ -93,14 +93,13 @@ BenchSuite::BenchSuite(BenchOptions options) : options_(std::move(options)) {
          choice.devices.size());
   }
   device_ = choice.devices.front();
-  const DeviceInfo info = open_backend(device_)->info();
-  device_name_ = info.name;
-  precision_ = choose_precision(options_.precision, info);
+  info_ = open_backend(device_)->info();
+  precision_ = choose_precision(options_.precision, info_);
   write_json();
-  print(text("{} | {} | {}", info.name, info.id, dtype_name(precision_)));
+  print(text("{} | {} | {}", info_.name, info_.id, dtype_name(precision_)));
 }
 
-void BenchSuite::measure(const BenchCase& bench_case, const Pass& pass, const Batch& batch) {
+double BenchSuite::measure(const BenchCase& bench_case, const Pass& pass, const Batch& batch) {
   const std::unique_ptr<Backend> backend = open_backend(device_, {.threads = usable_cpus()});
   const std::unique_ptr<Program> program = backend->prepare(pass, precision_, capacity_for(batch));
   backend->submit(*program, batch);
@@ -110,19 +109,24 @@ void BenchSuite::measure(const BenchCase& bench_case, const Pass& pass, const Ba
            bench_case.name);
     }
   }
-  measure(bench_case, [&] { return backend->replay(); });
+  const double us = measure(bench_case, [&] { return backend->replay(); });
   if (options_.kernels) print_kernels(*backend, *program, batch);
+  return us;
 }
 
-void BenchSuite::measure(const BenchCase& bench_case, const std::function<double()>& replay) {
+double BenchSuite::measure(const BenchCase& bench_case, const std::function<double()>& replay) {
   const double us = median_seconds(replay) * 1e6 / bench_case.sets;
+  report(bench_case, us);
+  return us;
+}
 
+void BenchSuite::report(const BenchCase& bench_case, double us) {
   std::string line = text("{:40}{:14}{:9.1f} us", bench_case.name, "fuseline", us);
   if (bench_case.work.flops > 0) line += text(" {:7.2f} TFLOP/s", bench_case.work.flops / us / 1e6);
   if (bench_case.work.bytes > 0) line += text(" {:7.2f} TB/s", bench_case.work.bytes / us / 1e6);
   print(line);
   rows_.push_back(text(R"({{"case": {}, "us": {:.2f}, "gpu": {}, "precision": "{}"}})",
-                       json_string(bench_case.name), us, json_string(device_name_), dtype_name(precision_)));
+                       json_string(bench_case.name), us, json_string(info_.name), dtype_name(precision_)));
   write_json();
 }
 

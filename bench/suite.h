@@ -24,11 +24,14 @@ class BenchSuite {
   bool selects(const std::string& name) const { return selects_(name); }
 
   // Runs the batch on a fresh back end, prints the median of its replays, and adds it to the JSON file.
-  void measure(const BenchCase& bench_case, const Pass& pass, const Batch& batch);
+  // Returns it, in microseconds.
+  double measure(const BenchCase& bench_case, const Pass& pass, const Batch& batch);
   // The same for a case that is no pass. `replay` runs it, and returns the seconds.
-  void measure(const BenchCase& bench_case, const std::function<double()>& replay);
+  double measure(const BenchCase& bench_case, const std::function<double()>& replay);
+  void report(const BenchCase& bench_case, double us);
 
   const Device& device() const { return device_; }
+  const DeviceInfo& info() const { return info_; }
   DType precision() const { return precision_; }
 
   // Throws kInvalidArgument if no case was selected.
@@ -40,7 +43,7 @@ class BenchSuite {
   BenchOptions options_;
   std::function<bool(const std::string&)> selects_;
   Device device_;
-  std::string device_name_;
+  DeviceInfo info_;
   DType precision_ = DType::kF32;
   std::vector<std::string> rows_;  // JSON objects.
 };

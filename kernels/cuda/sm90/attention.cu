@@ -81,16 +81,16 @@ __device__ __forceinline__ uint4 transpose_in_quad(uint32_t (&words)[4]) {
 template <typename T, int kPanels, int kOut, typename Store>
 __device__ __forceinline__ void store_rows(const float (&out)[kPanels][kOut], const float (&totals)[2],
                                            int first_row, int count, int head, int head_size, Store store) {
+  const float scales[] = {__fdividef(1, lane_sum<4>(totals[0])), __fdividef(1, lane_sum<4>(totals[1]))};
 #pragma unroll
-  for (int h = 0; h < 2; ++h) {
-    const float scale = __fdividef(1, lane_sum<4>(totals[h]));
-    const int row = threadIdx.x % kLanes / 4 + 8 * h;
+  for (int group = 0; group < kPanels * kOut / 16; ++group) {
 #pragma unroll
-    for (int group = 0; group < kPanels * kOut / 16; ++group) {
+    for (int h = 0; h < 2; ++h) {
+      const int row = threadIdx.x % kLanes / 4 + 8 * h;
       const float* from = out[16 * group / kOut] + 16 * group % kOut + 2 * h;
       uint32_t words[4];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) words[j] = pack<T>(from[4 * j] * scale, from[4 * j + 1] * scale);
+      for (int j = 0; j < 4; ++j) words[j] = pack<T>(from[4 * j] * scales[h], from[4 * j + 1] * scales[h]);
       const int column = 32 * group + threadIdx.x % 4 * kVector;
       store(row < count && column < head_size, first_row + row, head * head_size + column,
             transpose_in_quad(words));
