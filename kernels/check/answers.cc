@@ -3,8 +3,9 @@
 #include <numeric>
 
 #include "base/status.h"
+#include "kernels/batch_shape.h"
 #include "kernels/check/check.h"
-#include "kernels/include/devices.h"
+#include "kernels/reference/ops.h"
 
 namespace fuseline::check {
 namespace {
@@ -19,26 +20,41 @@ int longest_sum(const Problem& problem) {
   return longest;
 }
 
+// For each step, whether its result depends on bytes that a back end may have rounded the other way.
+std::vector<bool> may_flip(const Pass& pass) {
+  std::vector<bool> flips;
+  for (const Step& step : pass.steps()) {
+    const auto* op = std::get_if<Linear>(&step.op);
+    const bool own =
+        op != nullptr && op->quantization && !std::holds_alternative<Input>(pass.steps()[op->in.id].op);
+    flips.push_back(own || std::ranges::any_of(step.reads(), [&](Value value) { return flips[value.id]; }));
+  }
+  return flips;
+}
+
 }  // namespace
 
 Answers::Answers(const Case& source, int threads)
     : name_(source.name), problem_(source.problem()), threads_(threads), offsets_{0} {
   for (const Sample& sample : problem_.samples) offsets_.push_back(offsets_.back() + sample.length);
-  outputs_ = run_reference(DType::kF32);
+  outputs_ = run_reference(DType::kF32, /*flips_bytes=*/false);
 }
 
-std::vector<std::vector<float>> Answers::run_reference(DType precision) const {
+std::vector<std::vector<float>> Answers::run_reference(DType precision, bool flips_bytes) const {
   Picks all(problem_.samples.size());
   std::iota(all.begin(), all.end(), 0);
-  const auto reference = open_backend({DeviceKind::kReference}, {.threads = threads_});
-  const auto program = reference->prepare(problem_.pass, precision, room_for(problem_, all));
-  reference->submit(*program, OwnedBatch(problem_, all).view(/*timed=*/false, /*optional_outputs=*/true));
+  const OwnedBatch owned(problem_, all);
+  const Batch batch = owned.view();
+  BatchRules(problem_.pass, room_for(problem_, all)).check(batch);
+  reference::Evaluation evaluation(batch, precision, threads_);
+  if (flips_bytes) evaluation.flip_bytes();
+  for (const Step& step : problem_.pass.steps()) evaluation.run(step);
   std::vector<std::vector<float>> outputs;
-  for (const std::span<const float> output : reference->wait().outputs) {
+  for (const Value& value : problem_.pass.outputs()) {
+    const std::vector<float>& output = outputs.emplace_back(evaluation.read(value));
     if (!std::ranges::all_of(output, [](float value) { return std::isfinite(value); })) {
       fail(Code::kInternal, "case {} overflows {} even on the reference", name_, dtype_name(precision));
     }
-    outputs.emplace_back(output.begin(), output.end());
   }
   return outputs;
 }
@@ -55,17 +71,20 @@ const std::vector<double>& Answers::tolerances(DType precision) {
   if (const auto known = tolerances_.find(precision); known != tolerances_.end()) return known->second;
   // The answers are themselves fp32, so plain fp32's error cannot be measured against them. It is fp16's,
   // which shows how much the case magnifies a rounding, made smaller by fp32's 13 more bits, and larger by
-  // sqrt(n), since a sum of n terms in fp32 rounds n times where the reference rounds once.
+  // sqrt(n), since a sum of n terms in fp32 rounds n times where the reference rounds once. A flipped
+  // byte is no smaller in fp32, only rarer.
   const bool wide = precision == DType::kF32;
   const double factor = wide ? 0x1p-13 * std::sqrt(longest_sum(problem_)) : 1;
-  const std::vector<std::vector<float>> plain = run_reference(wide ? DType::kF16 : precision);
+  const std::vector<std::vector<float>> plain =
+      run_reference(wide ? DType::kF16 : precision, /*flips_bytes=*/true);
+  const std::vector<bool> flips = may_flip(problem_.pass);
   std::vector<double> tolerances;
   for (size_t output = 0; output < plain.size(); ++output) {
     float error = 0;
     for (size_t i = 0; i < plain[output].size(); ++i) {
       error = std::max(error, std::fabs(plain[output][i] - outputs_[output][i]));
     }
-    tolerances.push_back(2 * factor * error);
+    tolerances.push_back(2 * (flips[problem_.pass.outputs()[output].id] ? 1 : factor) * error);
   }
   return tolerances_[precision] = std::move(tolerances);
 }

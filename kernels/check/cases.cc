@@ -21,6 +21,8 @@ const std::vector<Case>& all_cases() {
     add_norm_kind_cases(cases);
     add_chain_cases(cases);
     add_layer_cases(cases);
+    add_byte_cases(cases);
+    add_byte_chain_cases(cases);
     return cases;
   }();
   return table;

@@ -13,7 +13,7 @@ namespace fuseline::check {
 
 struct Case {
   // Letters, digits and underscores. Those that start with "small_" reach every op in a few hundred rows,
-  // which suits a sanitizer.
+  // which suits a sanitizer. "bytes_" then marks those with 8-bit products.
   std::string name;
   std::function<void(Draft&)> write;
 
@@ -31,6 +31,15 @@ void add_crop_cases(std::vector<Case>& cases);
 void add_norm_kind_cases(std::vector<Case>& cases);
 void add_chain_cases(std::vector<Case>& cases);
 void add_layer_cases(std::vector<Case>& cases);
+void add_byte_cases(std::vector<Case>& cases);  // It copies some of those above.
+void add_byte_chain_cases(std::vector<Case>& cases);
+
+struct Scheme {
+  ByteType type = ByteType::kInt8;
+  Scales scales = Scales::kToken;
+
+  std::string name() const;  // "int8_token"
+};
 
 inline constexpr std::array kPoolings{
     Pooling::kMean,        Pooling::kFirst, Pooling::kLast, Pooling::kMax, Pooling::kSumOverRootLength,

@@ -24,10 +24,12 @@ class Answers {
   std::span<const float> expected(size_t output, int sample) const;
 
   // For each output, twice the largest error that a plain implementation in `precision` makes on any sample.
+  // A rounding before an 8-bit product can flip a byte, and the worst flips are too rare for a few samples to
+  // show. So the plain implementation flips the worst byte of each row that it has computed.
   const std::vector<double>& tolerances(DType precision);
 
  private:
-  std::vector<std::vector<float>> run_reference(DType precision) const;
+  std::vector<std::vector<float>> run_reference(DType precision, bool flips_bytes) const;
 
   std::string name_;
   Problem problem_;

@@ -1,6 +1,7 @@
 fuseline_test(kernels
   SOURCES
     backend_test.cc
+    bytes_test.cc
     check_test.cc
     pass_test.cc
     same_bits_test.cc

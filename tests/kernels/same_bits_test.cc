@@ -53,6 +53,21 @@ TEST_F(CudaTest, SameBitsInEveryBatch) {
     expect_same_bits_in_every_batch(kCuda, name, DType::kBF16);
 }
 
+TEST_F(CpuTest, BytesGiveTheSameBitsInEveryBatch) {
+  for (const char* name :
+       {"small_bytes_int8_all_gemma", "small_bytes_int8_all_optional_outputs",
+        "bytes_int8_block_linear_72_to_1000_gelu_residual", "small_bytes_int8_block_after_activation_200"})
+    expect_same_bits_in_every_batch(kCpu, name, DType::kF32);
+}
+
+TEST_F(CudaTest, BytesGiveTheSameBitsInEveryBatch) {
+  for (const char* name : {"bytes_int8_all_bert_384", "bytes_int8_two_in_three_vit_197_tokens",
+                           "bytes_fp8_two_in_three_modernbert_768", "bytes_int8_block_after_gate_2624"})
+    expect_same_bits_in_every_batch(kCuda, name, DType::kF16);
+  for (const char* name : {"bytes_fp8_all_qwen3_1024", "bytes_int8_two_in_three_gemma_768"})
+    expect_same_bits_in_every_batch(kCuda, name, DType::kBF16);
+}
+
 // As `--device cuda:0,0` has them. They capture the same kernels at once, with different sizes.
 TEST_F(CudaTest, BackEndsShareAGpu) {
   std::vector<std::future<void>> runs;

@@ -46,7 +46,9 @@ std::string name_of(const testing::TestParamInfo<std::string>& info) { return in
 class CpuCase : public CpuTest, public testing::WithParamInterface<std::string> {};
 class CudaCase : public CudaTest, public testing::WithParamInterface<std::string> {};
 
-TEST_P(CpuCase, Matches) { expect_right_on(kCpu, {GetParam()}, {.threads = 2, .guarded = true}); }
+TEST_P(CpuCase, Matches) {
+  expect_right_on(kCpu, {GetParam()}, {.threads = 2, .guarded = true, .imitates_fp8 = true});
+}
 TEST_P(CudaCase, Matches) { expect_right_on(kCuda, {GetParam()}, {.guarded = true}); }
 
 INSTANTIATE_TEST_SUITE_P(Table, CpuCase, testing::ValuesIn(case_names()), name_of);
@@ -65,6 +67,22 @@ TEST_F(CudaTest, ProgramsShareABackEnd) { expect_right_on(kCuda, several_models(
 
 // As in serving: values reuse each other's memory, and dead rows hold what the last batch left.
 TEST_F(CpuTest, ValuesShareMemory) { expect_right_on(kCpu, several_models(), {.threads = 2}); }
+std::vector<std::string> models_in_int8() {
+  return {"small_bytes_int8_all_bert",
+          "small_vit",
+          "small_bytes_int8_all_gemma",
+          "small_bytes_int8_odd_modernbert",
+          "small_bytes_int8_all_optional_outputs",
+          "small_bytes_int8_after_layer_111"};
+}
+TEST_F(CpuTest, BytesShareMemory) { expect_right_on(kCpu, models_in_int8(), {.threads = 2}); }
+TEST_F(CudaTest, BytesShareMemory) {
+  std::vector<std::string> names = models_in_int8();
+  names.insert(names.end(), {"bytes_int8_all_bert_384", "bytes_fp8_even_bert_384",
+                             "bytes_int8_two_in_three_vit_197_tokens",
+                             "bytes_int8_block_after_activation_4304", "small_bytes_fp8_two_in_three_qwen3"});
+  expect_right_on(kCuda, names, {});
+}
 TEST_F(CudaTest, ValuesShareMemory) {
   std::vector<std::string> names = several_models();
   names.insert(names.end(),
