@@ -130,6 +130,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!error_) decision = router_.decide(head_of(parser), caller_);
     if (decision.exchange) co_await read_body(parser);
     if (error_) {
+      client_done_ = error_ == http::error::partial_message;
       const std::optional<HttpError> fault = reading_fault(parser);
       if (!fault) co_return false;
       decision.response = router_.refuse_unread(head_of(parser), *fault);
@@ -141,7 +142,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
     router_.add_cors_headers(head_of(parser), *decision.response);
     const bool keep_alive =
-        !error_ && parser.is_done() && parser.keep_alive() && !router_.gateway().draining();
+        !error_ && !client_done_ && parser.is_done() && parser.keep_alive() && !router_.gateway().draining();
     co_await send(to_wire(std::move(*decision.response), parser, keep_alive));
     co_return keep_alive && !error_;
   }
@@ -196,7 +197,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     // A byte would be of the next request, and says that the client is still there.
     std::array<char, 1> next{};
     co_await peek(asio::buffer(next));
-    if (!ended && error_) exchange.cancel();
+    client_done_ = error_ && error_ != asio::error::operation_aborted;
+    if (!ended && client_done_) exchange.cancel();
     if (!ended) co_await sleep.async_wait(resume());
     error_.clear();
   }
@@ -213,7 +215,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Closing with bytes unread would reset the connection, and a client that is still sending its body would
   // lose the response.
   awaitable<void> linger() {
-    if (error_) co_return;
+    if (error_ || client_done_) co_return;
     socket_.shutdown(tcp::socket::shutdown_send, error_);
     buffer_.clear();
     while (!error_ && !timed_out())
@@ -226,6 +228,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   TimePoint deadline_ = kNoDeadline;
   boost::beast::flat_buffer buffer_{kMostBufferBytes};
   boost::system::error_code error_;  // Of the last operation.
+  bool client_done_ = false;         // Asio reports the end of a stream once, and a further read would wait.
   CallerId caller_ = 0;
 };
 

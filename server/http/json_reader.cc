@@ -15,40 +15,32 @@ namespace {
 
 namespace json = boost::json;
 
-// "0," is two bytes of a body but 24 of a document, and as many again while it is parsed.
-class Allowance final : public boost::container::pmr::memory_resource {
- public:
-  explicit Allowance(size_t body_bytes) : left_(kAnyBody + kTimesTheBody * body_bytes) {}
-
- private:
-  static constexpr size_t kAnyBody = size_t{512} << 20;  // Some millions of token ids.
-  static constexpr size_t kTimesTheBody = 6;             // A string with escapes is copied as it grows.
-
-  void* do_allocate(size_t bytes, size_t /*alignment*/) override {
-    if (bytes > left_) {
-      throw HttpError(413, Code::kInvalidArgument,
-                      "the body has too many JSON values to read; split the call");
-    }
-    left_ -= bytes;
-    return ::operator new(bytes);
+// "0," is two bytes of a body, but 24 of a document and more of a call.
+void check_value_count(std::string_view bytes) {
+  constexpr size_t kMostValues = 4'000'000;
+  if (bytes.size() <= kMostValues) return;
+  size_t values = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    const char c = bytes[i];
+    if (c == '\\') ++i;
+    if (c == '"') in_string = !in_string;
+    if (!in_string && (c == ',' || c == '[' || c == '{')) ++values;
   }
-  void do_deallocate(void* block, size_t bytes, size_t /*alignment*/) override {
-    left_ += bytes;
-    ::operator delete(block);
-  }
-  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+  if (values <= kMostValues) return;
+  throw HttpError(413, Code::kInvalidArgument,
+                  text("the body has {} JSON values, but {} are read; split the call", values, kMostValues));
+}
 
-  size_t left_;
-};
-
-json::value parse_json(std::string_view bytes, Allowance& allowance, json::monotonic_resource& arena) {
+json::value parse_json(std::string_view bytes, json::monotonic_resource& arena) {
   if (constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF"; bytes.starts_with(kByteOrderMark)) {
     bytes.remove_prefix(kByteOrderMark.size());
   }
   if (bytes.empty()) bytes = "{}";
+  check_value_count(bytes);
   json::parse_options options;
   options.max_depth = kMostJsonLevels;
-  json::parser parser(&allowance, options);
+  json::parser parser({}, options);
   parser.reset(&arena);
   boost::system::error_code error;
   const size_t read = parser.write(bytes.data(), bytes.size(), error);
@@ -74,12 +66,8 @@ std::optional<int64_t> whole_number(const json::value& value, int64_t least, int
 }  // namespace
 
 struct JsonDocument::Parsed {
-  explicit Parsed(std::string_view bytes)
-      : allowance(bytes.size()),
-        arena(2 * bytes.size() + 1024, &allowance),
-        root(parse_json(bytes, allowance, arena)) {}
+  explicit Parsed(std::string_view bytes) : arena(bytes.size() + 4096), root(parse_json(bytes, arena)) {}
 
-  Allowance allowance;
   json::monotonic_resource arena;
   json::value root;
 };

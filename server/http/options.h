@@ -30,9 +30,10 @@ struct HttpOptions {
   // --http-timeout: for a request's head to arrive, and for any progress in its body or its reply. An idle
   // connection is closed after it. It outlasts the 60 s after which load balancers close theirs.
   Duration timeout = std::chrono::seconds(75);
-  std::vector<std::string> cors_origins;  // --cors-allow-origin: "https://example.com", or "*" for any.
-  bool auto_truncate = true;              // --auto-truncate: for TEI's, OpenAI's and Cohere's routes.
-  bool openai_token_ids = false;          // --openai-token-ids: /v1/embeddings takes token ids.
+  // --cors-allow-origin: as browsers spell one, "https://example.com"; or "*" for any.
+  std::vector<std::string> cors_origins;
+  bool auto_truncate = true;      // --auto-truncate: for TEI's, OpenAI's and Cohere's routes.
+  bool openai_token_ids = false;  // --openai-token-ids: /v1/embeddings takes token ids.
   std::vector<StaticFile> files;
   // If set, takes over each connection that opens as HTTP/2, with nothing read from it. On any thread.
   std::function<void(int descriptor)> on_http2;

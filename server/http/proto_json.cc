@@ -1,7 +1,6 @@
 #include "server/http/proto_json.h"
 
 #include <absl/strings/escaping.h>
-#include <google/protobuf/reflection.h>
 
 #include <charconv>
 #include <limits>
@@ -154,6 +153,12 @@ void write_field(const Message& message, const FieldDescriptor* field, JsonWrite
       write_value(entry, field->message_type()->map_value(), 0, out);
     }
     out.close_object();
+    return;
+  }
+  if (field->type() == FieldDescriptor::TYPE_FLOAT) {  // Nearly all of a reply, and faster together.
+    std::vector<float> values(size);
+    for (int i = 0; i < size; ++i) values[i] = access.GetRepeatedFloat(message, field, i);
+    out.numbers(values);
     return;
   }
   out.open_list();

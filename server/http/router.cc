@@ -53,11 +53,6 @@ Router::Router(HttpOptions options, Gateway& gateway) : options_(std::move(optio
                                            cohere_routes(), public_routes(options_)}) {
     routes_.insert(routes_.end(), routes.begin(), routes.end());
   }
-  // As browsers spell an origin.
-  for (std::string& origin : options_.cors_origins) {
-    origin = ascii_lower(origin);
-    if (origin.ends_with('/')) origin.pop_back();
-  }
 }
 
 const Route* Router::find(std::string_view verb, std::string_view path) const {

@@ -1,6 +1,9 @@
 """Starts the real server on loopback and calls it. Of gRPC's packages it needs only grpcio and protobuf."""
 
+import contextlib
+import dataclasses
 import functools
+import http.client
 import json
 import os
 import re
@@ -144,6 +147,32 @@ class Client:
         return {model.name: model for model in self.raw("ListModels")(b"", timeout=PATIENCE).models}
 
 
+@dataclasses.dataclass
+class HttpReply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @classmethod
+    def read(cls, response):
+        return cls(response.status, response.headers, response.read())
+
+    @property
+    def json(self):
+        assert self.headers["Content-Type"] == "application/json"
+        return json.loads(self.body.decode())
+
+    @property
+    def result(self):
+        assert self.status == 200, self.body
+        return self.json
+
+    @property
+    def message(self):
+        """Of a failure, in any protocol."""
+        return self.json.get("message") or self.json["error"]
+
+
 def clean_environment(extra=None):
     """This process's environment without the user's own Fuseline settings."""
     return {k: v for k, v in os.environ.items() if not k.startswith("FUSELINE_")} | (extra or {})
@@ -204,6 +233,21 @@ class Server:
 
     def client(self, **defaults):
         return Client(self.address, **defaults)
+
+    def connect(self):
+        return http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=PATIENCE)
+
+    def ask(self, verb, path, body=None, headers=None):
+        with contextlib.closing(self.connect()) as connection:
+            connection.request(verb, path, body, headers or {})
+            return HttpReply.read(connection.getresponse())
+
+    def get(self, path, headers=None):
+        return self.ask("GET", path, headers=headers)
+
+    def post(self, path, body, headers=None):
+        """`body` is bytes, or else is sent as JSON."""
+        return self.ask("POST", path, body if isinstance(body, bytes) else json.dumps(body), headers)
 
     def metrics_text(self):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

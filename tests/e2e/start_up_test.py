@@ -66,7 +66,8 @@ def test_every_port_answers_on_the_host_and_nowhere_else(program, tiny_bert, hos
     with Server(program, tiny_bert, "--host", host) as server, server.client() as client:
         client.embed(["a"])
         assert server.metric("fuseline_inputs_total") == 1
-        for address in (server.address, server.metrics_url):
+        assert server.get("/health").status == 200
+        for address in (server.address, server.url, server.metrics_url):
             # A listener on all interfaces would have this address too.
             socket.create_server(("127.0.0.3", int(re.findall(r":(\d+)", address)[-1]))).close()
 
