@@ -38,8 +38,19 @@ struct ImageInput {
   std::string_view bytes;  // A JPEG, PNG or WebP file.
 };
 
+// What the model's image processor makes of an image, taken as it is.
+struct PixelInput {
+  std::span<const float> values;  // [3, height, width]
+  int64_t width = 0;              // The engine checks that both are the model's.
+  int64_t height = 0;
+};
+
 // The first alternative stands for an input that the caller left unset, which is refused with its index.
-using CallInput = std::variant<std::monostate, TextInput, PairInput, TokenInput, ImageInput>;
+using CallInput = std::variant<std::monostate, TextInput, PairInput, TokenInput, ImageInput, PixelInput>;
+
+inline bool is_image(const CallInput& input) {
+  return std::holds_alternative<ImageInput>(input) || std::holds_alternative<PixelInput>(input);
+}
 
 // Every view must stay valid until the call's callback starts.
 struct Request {

@@ -79,6 +79,9 @@ int64_t Call::input_bytes(size_t index) const {
   if (const auto* tokens = std::get_if<TokenInput>(&input)) {
     return static_cast<int64_t>(tokens->ids.size_bytes() + tokens->type_ids.size_bytes());
   }
+  if (const auto* pixels = std::get_if<PixelInput>(&input)) {
+    return static_cast<int64_t>(pixels->values.size_bytes());
+  }
   return std::ssize(std::get<ImageInput>(input).bytes);
 }
 
@@ -154,6 +157,26 @@ void Call::set_image(size_t index, std::shared_ptr<const Image> image) {
   summarise(index, {.tokens = model_->info.image_tokens});
 }
 
+void Call::prepare_pixels(size_t index) {
+  const ModelInfo& info = model_->info;
+  const auto& [values, width, height] = std::get<PixelInput>(request_.inputs[index]);
+  if (width != info.image_width || height != info.image_height || std::ssize(values) != 3 * width * height) {
+    fail(Code::kInvalidArgument,
+         "input {} has {} pixel values as [3, {}, {}], but {} takes [3, {}, {}]; use its image processor, or "
+         "send the file",
+         index, values.size(), height, width, info.name, info.image_height, info.image_width);
+  }
+  constexpr float kLargestHalf = 65504;
+  const auto bad =
+      std::ranges::find_if_not(values, [](float value) { return std::abs(value) <= kLargestHalf; });
+  if (bad != values.end()) {
+    fail(Code::kInvalidArgument,
+         "input {} has the pixel value {} at position {}, but each must be from {} to {}", index, *bad,
+         bad - values.begin(), -kLargestHalf, kLargestHalf);
+  }
+  summarise(index, {.tokens = info.image_tokens});
+}
+
 Item Call::item(size_t index) const {
   return {
       .index = static_cast<int64_t>(index),
@@ -170,6 +193,10 @@ Sequence Call::sequence(size_t index) const {
                     .prompt_rows = input.prompt_rows};
   if (const Image* image = input.image.get()) {
     sequence.image = {image->pixels.get(), image->width, image->height, image->resized};
+  } else if (const auto* pixels = std::get_if<PixelInput>(&request_.inputs[index])) {
+    const ModelInfo& info = model_->info;
+    sequence.image = {
+        .width = info.image_width, .height = info.image_height, .values = pixels->values.data()};
   }
   return sequence;
 }

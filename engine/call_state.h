@@ -49,7 +49,7 @@ class Call : public Job {
   const LoadedModel& model() const { return *model_; }
   std::string_view prompt() const { return prompt_; }
 
-  bool is_image(size_t index) const { return std::holds_alternative<ImageInput>(request_.inputs[index]); }
+  bool is_image(size_t index) const { return fuseline::is_image(request_.inputs[index]); }
   // The first image from `index` on, or the number of inputs.
   size_t next_image(size_t index) const;
   // What an input's views cover, and the prompt that a text is joined to.
@@ -66,6 +66,8 @@ class Call : public Job {
   // kInvalidArgument.
   virtual bool prepare_text(size_t index);
   void set_image(size_t index, std::shared_ptr<const Image> image);
+  // Checks a `PixelInput`, which then runs from where it is. Throws kInvalidArgument.
+  void prepare_pixels(size_t index);
   // For the scheduler, once the input is prepared. Its key is the output that the call reads, so that no
   // other call waits for the vectors of every token.
   Item item(size_t index) const;

@@ -101,8 +101,11 @@ void ImageFeeder::work() {
 }
 
 void ImageFeeder::decode(Call& call, size_t index) {
-  const std::string_view file = std::get<ImageInput>(call.request().inputs[index]).bytes;
-  call.set_image(index, charge(decoder_.decode(file, *pass_.resize, pass_.largest_staged_image)));
+  if (const auto* file = std::get_if<ImageInput>(&call.request().inputs[index])) {
+    call.set_image(index, charge(decoder_.decode(file->bytes, *pass_.resize, pass_.largest_staged_image)));
+  } else {
+    call.prepare_pixels(index);
+  }
   call.note_prepared();
   const Item item = call.item(index);
   scheduler_.enqueue(call, pass_.queue, {&item, 1});

@@ -81,7 +81,8 @@ LoadedPass plan_text(const TextPass& text, const ModelInfo& info, const Capacity
 LoadedPass plan_images(const ImagePass& image, const ModelInfo& info, const Capacity& suited) {
   const int64_t images = std::max(1, info.max_batch_tokens / info.image_tokens);
   const int64_t resized = ImageView{.width = info.image_width, .height = info.image_height}.bytes();
-  const int64_t bytes = std::max(suited.image_bytes, images * resized);
+  // One image at least must fit as floats.
+  const int64_t bytes = std::max(suited.image_bytes, std::max<int64_t>(images, sizeof(float)) * resized);
   LoadedPass pass =
       plan_pass(image.pass, {.rows = images * info.image_tokens, .sequences = images, .bytes = bytes},
                 info.image_tokens);

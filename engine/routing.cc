@@ -85,7 +85,7 @@ void require_task(const ModelInfo& model, std::optional<Task> task) {
 }
 
 bool takes_kind(const ModelInfo& model, const CallInput& input) {
-  return std::holds_alternative<ImageInput>(input) ? model.takes_images : model.takes_text;
+  return is_image(input) ? model.takes_images : model.takes_text;
 }
 
 std::string_view find_prompt(const ModelInfo& model, const Request& request) {

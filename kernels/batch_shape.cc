@@ -65,8 +65,12 @@ BatchShape BatchRules::check(const Batch& batch) const {
     check_ids(sequence, i);
     if (resize_) {
       const ImageView& image = sequence.image;
-      if (image.pixels == nullptr || image.width < 1 || image.height < 1) {
+      if ((image.pixels == nullptr && image.values == nullptr) || image.width < 1 || image.height < 1) {
         fail(Code::kInvalidArgument, "sequence {} has no image", i);
+      }
+      if (image.values != nullptr && (image.width != resize_->width || image.height != resize_->height)) {
+        fail(Code::kInvalidArgument, "sequence {} has values for {}x{} pixels, but the pass takes {}x{}", i,
+             image.width, image.height, resize_->width, resize_->height);
       }
       if (sequence.length != resize_->rows_an_image()) {
         fail(Code::kInvalidArgument, "sequence {} has {} rows, but an image makes {}", i, sequence.length,

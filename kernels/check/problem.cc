@@ -86,6 +86,13 @@ Value Draft::images(const Resize& op, const std::vector<ImageSize>& sizes) {
   return pass.resize(op);
 }
 
+void Draft::processed_image(const Resize& op) {
+  samples.push_back({.length = op.rows_an_image(),
+                     .pixel_values = numbers(3 * op.height, op.width, {}),
+                     .width = op.width,
+                     .height = op.height});
+}
+
 Tensor Draft::tensor(int rows, int columns, Spread spread, DType stored) {
   const std::vector<float> values = numbers(rows, columns, spread);
   // A checkpoint's tensors need not be aligned.
@@ -151,7 +158,7 @@ OwnedBatch::OwnedBatch(const Problem& problem, const Picks& picks)
     sequences_.push_back({.length = sample.length,
                           .ids = sample.ids,
                           .type_ids = sample.type_ids,
-                          .image = {sample.pixels.data(), sample.width, sample.height},
+                          .image = sample.image(),
                           .normalize = sample.normalize,
                           .prompt_rows = sample.prompt_rows});
     for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -165,7 +172,7 @@ Capacity room_for(const Problem& problem, const Picks& picks) {
   Capacity room{.sequences = static_cast<int>(picks.size())};
   for (const int pick : picks) {
     room.tokens += problem.samples[pick].length;
-    room.image_bytes += std::ssize(problem.samples[pick].pixels);
+    room.image_bytes += problem.samples[pick].image().bytes();
   }
   return room;
 }

@@ -18,11 +18,19 @@ struct Sample {
   std::vector<int32_t> ids;
   std::vector<int32_t> type_ids;
   std::vector<uint8_t> pixels;
+  std::vector<float> pixel_values;  // In place of `pixels`; see `ImageView::values`.
   int width = 0;
   int height = 0;
   bool normalize = false;
   int prompt_rows = 0;
   std::vector<std::vector<float>> inputs;  // Its rows of each `Input`.
+
+  ImageView image() const {
+    return {.pixels = pixels.data(),
+            .width = width,
+            .height = height,
+            .values = pixel_values.empty() ? nullptr : pixel_values.data()};
+  }
 };
 
 // Indices of samples, in a batch's order; they may repeat.
@@ -74,6 +82,9 @@ class Draft : public Problem {
     return pass.embed(embedding(hidden, types, stored));
   }
   Value images(const Resize& op, const std::vector<ImageSize>& sizes);
+
+  // One more sample for `op`, which needs no resizing or scaling.
+  void processed_image(const Resize& op);
 
   // The op that `embed` appends, for a case that changes it first. Gives the samples their ids.
   Embed embedding(int hidden, int types, DType stored = DType::kF32);

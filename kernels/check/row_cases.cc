@@ -117,6 +117,14 @@ void resize(Draft& d, Resize op, const std::vector<ImageSize>& sizes, const std:
   d.batches_of_sequences(batches);
 }
 
+// Among images that are resized, whose tables and bytes must not put the floats out of line.
+void processed_images(Draft& d) {
+  const Resize op{.width = 75, .height = 45, .patch = 14, .leading_rows = 1};
+  d.processed_image(op);
+  d.processed_image(op);
+  resize(d, op, {{op.width, op.height}, {101, 67}}, {9});
+}
+
 void add_resize_cases(std::vector<Case>& cases, Filter filter, std::string_view name) {
   const Resize vit{.width = 224, .height = 224, .filter = filter, .patch = 16, .leading_rows = 1};
   const auto add = [&](std::string_view pattern, const Resize& op, const std::vector<ImageSize>& sizes,
@@ -170,7 +178,8 @@ void add_row_cases(std::vector<Case>& cases) {
        {"pool_4096", [](Draft& d) { pool(d, 4096, {1, 2, 33, 8, 20}, {9}); }},
        {"pool_vocabulary", pool_of_a_vocabulary},
        {"pool_slices", pool_of_slices},
-       {"pool_zeros", pool_of_zeros}});
+       {"pool_zeros", pool_of_zeros},
+       {"small_resize_processed", processed_images}});
   add_resize_cases(cases, Filter::kBilinear, "bilinear");
   add_resize_cases(cases, Filter::kBicubic, "bicubic");
 }

@@ -77,11 +77,16 @@ class ResizeKernel final : public Kernel {
   void run(const Run& run, View out) override {
     run.team.for_each(run.shape.sequences, [&](int64_t s, int thread) {
       auto* pixels = reinterpret_cast<uint8_t*>(run.scratch.row(thread));
-      resize_on_host(run.batch.sequences[s].image, op_, pixels);
+      const ImageView& image = run.batch.sequences[s].image;
+      if (image.values == nullptr) resize_on_host(image, op_, pixels);
       float* next = std::fill_n(out.row(run.offsets[s]), op_.leading_rows * out.stride, 0.0F);
       for (int64_t top = 0; top + op_.patch <= op_.height; top += op_.patch) {
         for (int left = 0; left + op_.patch <= op_.width; left += op_.patch, next += out.stride) {
-          write_patch(pixels + 3 * (top * op_.width + left), next);
+          if (const int64_t corner = top * op_.width + left; image.values != nullptr) {
+            copy_patch(image.values + corner, next);
+          } else {
+            write_patch(pixels + 3 * corner, next);
+          }
         }
       }
     });
@@ -95,6 +100,14 @@ class ResizeKernel final : public Kernel {
       for (int64_t y = 0; y < op_.patch; ++y) {
         const uint8_t* line = corner + 3 * y * op_.width + channel;
         for (int64_t x = 0; x < op_.patch; ++x) *out++ = static_cast<float>(line[3 * x] * scale + shift);
+      }
+    }
+  }
+
+  void copy_patch(const float* corner, float* out) const {
+    for (int64_t channel = 0; channel < 3; ++channel) {
+      for (int64_t y = 0; y < op_.patch; ++y) {
+        out = std::copy_n(corner + (channel * op_.height + y) * op_.width, op_.patch, out);
       }
     }
   }

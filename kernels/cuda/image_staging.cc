@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <future>
 #include <map>
 #include <optional>
@@ -26,14 +27,12 @@ class ImageWriter {
   ImageWriter(const Resize& op, std::byte* base, size_t end) : op_(op), base_(base), end_(end) {}
 
   ImageEntry add(const ImageView& image) {
+    if (image.values != nullptr) {
+      return place(image, nullptr, {.width = op_.width, .plane = op_.width * op_.height}, image.bytes());
+    }
     const Size* size = needs_no_resampling(op_, image) ? nullptr : size_of(image);
-    ImageEntry entry = size != nullptr ? size->entry : ImageEntry{.width = op_.width};
-    entry.pixels = static_cast<int64_t>(end_);
-    copies_.push_back({image, reinterpret_cast<uint8_t*>(base_ + end_), size});
-    const size_t bytes =
-        size != nullptr ? size_t{3} * entry.width * size->resampling.down.extent : spare_bytes(op_);
-    end_ = round_up(end_ + bytes, kAlignment);
-    return entry;
+    if (size == nullptr) return place(image, nullptr, {.width = op_.width}, spare_bytes(op_));
+    return place(image, size, size->entry, size_t{3} * size->entry.width * size->resampling.down.extent);
   }
 
   // Returns the end of what it wrote. One core copies a full batch more slowly than the GPU runs it.
@@ -42,7 +41,9 @@ class ImageWriter {
     const auto copy = [&] {
       for (size_t i = next++; i < copies_.size(); i = next++) {
         const auto& [image, to, size] = copies_[i];
-        if (size != nullptr) {
+        if (image.values != nullptr) {
+          std::memcpy(to, image.values, image.bytes());
+        } else if (size != nullptr) {
           copy_window(image, size->resampling, 0, size->resampling.down.extent, to);
         } else {
           resize_on_host(image, op_, to);
@@ -73,6 +74,13 @@ class ImageWriter {
     uint8_t* to;
     const Size* size;  // Null if the GPU gets the result.
   };
+
+  ImageEntry place(const ImageView& image, const Size* size, ImageEntry entry, size_t bytes) {
+    entry.pixels = static_cast<int64_t>(end_);
+    copies_.push_back({image, reinterpret_cast<uint8_t*>(base_ + end_), size});
+    end_ = round_up(end_ + bytes, kAlignment);
+    return entry;
+  }
 
   // Null for a size that must be resized here.
   const Size* size_of(const ImageView& image) {

@@ -39,6 +39,17 @@ __device__ int3 resample(const ResizeArgs& args, const ImageEntry& image, int x,
   return {to_byte(sum.x), to_byte(sum.y), to_byte(sum.z)};
 }
 
+// A pixel as the model sees it.
+__device__ float3 values_at(const ResizeArgs& args, const ImageEntry& image, int x, int y) {
+  if (image.plane != 0) {
+    const float* red = reinterpret_cast<const float*>(args.data + image.pixels) + y * image.width + x;
+    return {red[0], red[image.plane], red[2 * image.plane]};
+  }
+  const int3 rgb = resample(args, image, x, y);
+  return {fmaf(rgb.x, args.scale[0], args.shift[0]), fmaf(rgb.y, args.scale[1], args.shift[1]),
+          fmaf(rgb.z, args.scale[2], args.shift[2])};
+}
+
 template <typename T>
 __global__ void __launch_bounds__(kThreads) resize_kernel(const __grid_constant__ ResizeArgs args) {
   let_next_kernel_start();
@@ -61,12 +72,12 @@ __global__ void __launch_bounds__(kThreads) resize_kernel(const __grid_constant_
   for (int i = threadIdx.x; i < args.patches_across * area; i += kThreads) {
     const int patch = i / area;
     const int place = i % area;
-    const int3 rgb = resample(args, image, patch * args.patch + place % args.patch,
-                              strip * args.patch + place / args.patch);
+    const float3 rgb = values_at(args, image, patch * args.patch + place % args.patch,
+                                 strip * args.patch + place / args.patch);
     T* out = rows + patch * stride + place;
-    out[0] = T(fmaf(rgb.x, args.scale[0], args.shift[0]));
-    out[area] = T(fmaf(rgb.y, args.scale[1], args.shift[1]));
-    out[2 * area] = T(fmaf(rgb.z, args.scale[2], args.shift[2]));
+    out[0] = T(rgb.x);
+    out[area] = T(rgb.y);
+    out[2 * area] = T(rgb.z);
   }
 }
 

@@ -14,6 +14,7 @@ struct AxisEntry {
 struct ImageEntry {
   int64_t pixels = 0;  // Bytes from `ResizeArgs::data` to the part of the image that the tables read.
   int32_t width = 0;
+  int32_t plane = 0;  // Not 0 if `pixels` leads to `ImageView::values`: the floats of one channel.
   AxisEntry horizontal;
   AxisEntry vertical;
 };

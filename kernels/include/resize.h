@@ -14,8 +14,11 @@ struct ImageView {
   // It has been through `resize_on_host` or its like, so `Resize` takes it as it is. Its size cannot tell
   // that: a crop enlarges an image that has the final size.
   bool resized = false;
+  // In place of `pixels`: an image processor's result, [3, height, width] in the op's own size. `Resize` only
+  // cuts it into patches, with no scale or shift.
+  const float* values = nullptr;
 
-  int64_t bytes() const { return int64_t{3} * width * height; }
+  int64_t bytes() const { return (values != nullptr ? int64_t{sizeof(float)} : 1) * 3 * width * height; }
 };
 
 // Pillow's antialiasing filters.
@@ -46,7 +49,7 @@ struct Resize {
   int columns() const { return 3 * patch * patch; }
 };
 
-// The resize and the crop alone, on the calling thread, into [op.height, op.width, 3].
+// The resize and the crop of `pixels` alone, on the calling thread, into [op.height, op.width, 3].
 void resize_on_host(const ImageView& image, const Resize& op, uint8_t* out);
 
 }  // namespace fuseline

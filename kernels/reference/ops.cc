@@ -218,8 +218,9 @@ void Evaluation::compute(const Embed& op, Matrix& out) const {
 void Evaluation::compute(const Resize& op, Matrix& out) const {
   const int across = op.width / op.patch;
   parallel_for(threads_, sequences(), [&](int64_t s) {
+    const ImageView& image = batch_.sequences[s].image;
     std::vector<uint8_t> pixels(size_t{3} * op.width * op.height);
-    resize_on_host(batch_.sequences[s].image, op, pixels.data());
+    if (image.values == nullptr) resize_on_host(image, op, pixels.data());
     for (int patch = 0; patch < op.rows_an_image() - op.leading_rows; ++patch) {
       for (int column = 0; column < op.columns(); ++column) {
         const int channel = column / (op.patch * op.patch);
@@ -227,7 +228,8 @@ void Evaluation::compute(const Resize& op, Matrix& out) const {
         const int64_t x = patch % across * op.patch + column % op.patch;
         const double byte = pixels[3 * (y * op.width + x) + channel];
         out.row(offsets_[s] + op.leading_rows + patch)[column] =
-            round(byte * op.scale[channel] + op.shift[channel]);
+            round(image.values != nullptr ? image.values[(int64_t{channel} * op.height + y) * op.width + x]
+                                          : byte * op.scale[channel] + op.shift[channel]);
       }
     }
   });
