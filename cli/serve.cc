@@ -121,7 +121,7 @@ void drain(Gateway& gateway, GrpcServer& grpc, Duration timeout) {
   engine.close();
   info("stopping: new calls are refused, and accepted ones are being finished");
   const TimePoint deadline = Clock::real().now() + timeout;
-  const int64_t left = grpc.wait_for_calls(deadline) + gateway.wait_for_calls(deadline);
+  const int64_t left = gateway.wait_for_calls(deadline);
   if (left > 0) {
     write_log(LogLevel::kWarning, text("{} calls did not end within --drain-timeout, and are failed", left));
     engine.cancel_all({Code::kUnavailable, "the server stopped before the call could end; retry on another"});
@@ -136,14 +136,14 @@ int serve(const Settings& settings) {
   // Whatever can be found wrong at once is, rather than after a download.
   check_names(settings.models);
   const std::string ip = resolve_host(settings.host);
-  const GrpcOptions grpc_options{.address = {ip, settings.grpc_port},
+  const GrpcOptions grpc_options{.address = ListenAddress{ip, settings.grpc_port},
                                  .max_message_bytes = settings.max_message_bytes};
   const ListenAddress metrics_address{ip, settings.metrics_port};
   HttpOptions http_options = settings.http;
   http_options.files = ui_files();
   http_options.address.ip = ip;
   check_ports({{"--http-port", http_options.address},
-               {"--grpc-port", grpc_options.address},
+               {"--grpc-port", *grpc_options.address},
                {"--metrics-port", metrics_address}});
 
   Metrics metrics;
@@ -168,10 +168,10 @@ int serve(const Settings& settings) {
 
   Gateway gateway(settings.gateway, engine, metrics);
   const MetricsServer metrics_server(metrics_address, metrics, engine);
-  GrpcServer grpc_server(grpc_options, engine, metrics);
+  GrpcServer grpc_server(grpc_options, gateway);
   const HttpServer http_server(http_options, gateway);
   info(text("ready: gRPC on {}, HTTP on http://{}, metrics on http://{}/metrics",
-            grpc_server.address().to_string(), http_server.address().to_string(),
+            grpc_server.address()->to_string(), http_server.address().to_string(),
             metrics_server.address().to_string()));
   print_examples(engine, http_server, settings);
   stop.wait();

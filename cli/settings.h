@@ -14,7 +14,7 @@
 #include "engine/options.h"
 #include "hub/hub.h"
 #include "server/gateway.h"
-#include "server/grpc_server.h"
+#include "server/grpc/grpc_server.h"
 #include "server/http/options.h"
 #include "server/log.h"
 

@@ -48,15 +48,14 @@ class Engine::Core {
   CallHandle call(std::optional<Task> task, Request request, const Options& options,
                   Callback<ReplyType> done) {
     const std::shared_ptr<Call> call = make_call(std::move(request), options, std::move(done), calls_);
-    accept(call, task);
-    return {&scheduler_, call};
+    return accept(call, task);
   }
 
  private:
   friend class Engine;
 
   const ImageDecoder& image_decoder();
-  void accept(const std::shared_ptr<Call>& call, std::optional<Task> task);
+  CallHandle accept(const std::shared_ptr<Call>& call, std::optional<Task> task);
   void prepare_inputs(Call& call, Permit permit);
   void tokenise_in_shares(Call& call, const std::shared_ptr<Permit>& permit);
   void tokenise(Call& call, size_t begin, size_t end);
@@ -145,30 +144,33 @@ void Engine::Core::drain() {
   calls_.wait_for_none();
 }
 
-void Engine::Core::accept(const std::shared_ptr<Call>& call, std::optional<Task> task) {
+CallHandle Engine::Core::accept(const std::shared_ptr<Call>& call, std::optional<Task> task) {
   const Request& request = call->request();
   Permit permit;
+  int64_t bytes = 0;
   try {
     if (!started_) fail(Code::kUnavailable, "the models are still loading; try again shortly");
     const LoadedModel& model = find_model(models_, request, task);
     call->bind(model, task);
     if (faulted_) throw Error(fault_.code, fault_.message);
+    bytes = call->held_bytes();
     permit = scheduler_.admit(call, {.model = model.id,
                                      .caller = request.caller,
                                      .inputs = std::ssize(request.inputs),
-                                     .bytes = call->held_bytes(),
+                                     .bytes = bytes,
                                      .deadline = request.deadline});
   } catch (...) {
     call->on_done(current_status());
-    return;
+    return {};
   }
   try {
     call->allocate();
   } catch (...) {
     scheduler_.cancel(*call, current_status());
-    return;
+    return {};
   }
   prepare_inputs(*call, std::move(permit));
+  return {&scheduler_, call, bytes};
 }
 
 void Engine::Core::prepare_inputs(Call& call, Permit permit) {

@@ -21,15 +21,20 @@ namespace fuseline {
 class CallHandle {
  public:
   CallHandle() = default;
-  CallHandle(Scheduler* scheduler, std::weak_ptr<Job> job) : scheduler_(scheduler), job_(std::move(job)) {}
+  CallHandle(Scheduler* scheduler, std::weak_ptr<Job> job, int64_t held_bytes)
+      : scheduler_(scheduler), job_(std::move(job)), held_bytes_(held_bytes) {}
 
   // The call ends with kCancelled as soon as no device holds its inputs, possibly inside this function. Does
   // nothing if it has ended.
   void cancel() const;
 
+  // The most that its inputs and results take, as --max-queued-bytes counts them. 0 if it was refused.
+  int64_t held_bytes() const { return held_bytes_; }
+
  private:
   Scheduler* scheduler_ = nullptr;
   std::weak_ptr<Job> job_;
+  int64_t held_bytes_ = 0;
 };
 
 // Construct, `load` and `start` on one thread. From then on everything is thread-safe.

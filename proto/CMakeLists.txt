@@ -1,20 +1,14 @@
 find_package(Protobuf CONFIG REQUIRED GLOBAL)
 find_package(gRPC CONFIG REQUIRED GLOBAL)
 
-# generate(CONTRACT [SERVICE]): adds the messages of CONTRACT.proto to `sources`, and with SERVICE its gRPC classes.
+# Adds the messages of CONTRACT.proto to `sources`. No service classes are made, since they are slow to compile: the
+# server binds methods by their descriptors.
 function(generate contract)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${contract})
   set(outputs ${stem}.pb.h ${stem}.pb.cc)
-  set(plugin "")
-  if("SERVICE" IN_LIST ARGN)
-    list(APPEND outputs ${stem}.grpc.pb.h ${stem}.grpc.pb.cc)
-    set(plugin --grpc_out=${CMAKE_CURRENT_BINARY_DIR} --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
-    # Mostly client stubs, which are slow to optimise.
-    set_source_files_properties(${stem}.grpc.pb.cc PROPERTIES COMPILE_OPTIONS -O1)
-  endif()
   add_custom_command(
     OUTPUT ${outputs}
-    COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${plugin}
+    COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${CMAKE_CURRENT_BINARY_DIR}
             ${CMAKE_CURRENT_SOURCE_DIR}/${contract}.proto
     DEPENDS ${contract}.proto
     VERBATIM
@@ -23,7 +17,7 @@ function(generate contract)
 endfunction()
 
 set(sources "")
-generate(fuseline/v1/inference SERVICE)
+generate(fuseline/v1/inference)
 generate(grpc/health/v1/health)
 generate(inference/kserve)
 generate(tei/v1/tei)

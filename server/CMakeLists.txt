@@ -2,11 +2,22 @@ find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
+set(grpc
+  grpc/exchange.cc
+  grpc/grpc_server.cc
+  grpc/kserve_request.cc
+  grpc/kserve_service.cc
+  grpc/kserve_tensor.cc
+  grpc/native_service.cc
+  grpc/stream.cc
+  grpc/tei_service.cc
+  grpc/transport.cc
+)
 fuseline_library(server
+  ${grpc}
   address.cc
   escape.cc
   gateway.cc
-  grpc_server.cc
   log.cc
   metrics.cc
   metrics_server.cc
@@ -23,7 +34,7 @@ target_link_libraries(fuseline_server
 set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS FUSELINE_VERSION="${PROJECT_VERSION}")
 # Most of these files' compile time goes to the same headers.
 set_target_properties(fuseline_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-set_source_files_properties(grpc_server.cc native_messages.cc wire_checks.cc PROPERTIES UNITY_GROUP grpc)
+set_source_files_properties(${grpc} native_messages.cc wire_checks.cc PROPERTIES UNITY_GROUP grpc)
 set_source_files_properties(address.cc escape.cc gateway.cc log.cc metrics.cc metrics_server.cc tei.cc
   PROPERTIES UNITY_GROUP rest)
 # GCC takes a file in a unity build for a header.

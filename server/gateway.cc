@@ -32,6 +32,21 @@ bool same_secret(std::string_view left, std::string_view right) {
 Gateway::Gateway(GatewayOptions options, Engine& engine, Metrics& metrics)
     : options_(std::move(options)), engine_(engine), metrics_(metrics), models_(engine.models()) {}
 
+const ModelInfo* Gateway::find_model(std::string_view name) const {
+  if (name.empty()) return nullptr;
+  for (const auto field : {&ModelInfo::name, &ModelInfo::id}) {
+    const auto found = std::ranges::find(models_, name, field);
+    if (found != models_.end()) return *found;
+  }
+  return nullptr;
+}
+
+std::string Gateway::model_names() const {
+  std::string names;
+  for (const ModelInfo* model : models_) names.append(names.empty() ? "" : ", ").append(model->name);
+  return names;
+}
+
 Status Gateway::check_key(std::string_view authorization) const try {
   if (options_.api_key.empty()) return {};
   constexpr std::string_view kScheme = "bearer ";

@@ -38,6 +38,9 @@ class Gateway {
   Engine& engine() const { return engine_; }
   const Metrics& metrics() const { return metrics_; }
   std::span<const ModelInfo* const> models() const { return models_; }
+  // By its name, or else its hub id. Null if there is none.
+  const ModelInfo* find_model(std::string_view name) const;
+  std::string model_names() const;  // "minilm, clip", for a message.
 
   // `authorization` is that header's value, or empty if there is none. Ok for "Bearer KEY", or if the server
   // has no key; otherwise kPermissionDenied, which is HTTP's 401 and gRPC's UNAUTHENTICATED. The time taken

@@ -183,6 +183,32 @@ void add_plan(prometheus::Registry* registry, const ModelInfo& model) {
   }
 }
 
+struct Tally {
+  void add_call(const Reply& reply) {
+    const auto now = std::chrono::system_clock::now();
+    const std::scoped_lock lock(mutex);
+    totals.last_call = now;
+    if (!reply.status.ok()) {
+      ++totals.failures;
+      totals.failure_time += reply.timings.total;
+      return;
+    }
+    ++totals.successes;
+    totals.inputs += std::ssize(reply.inputs);
+    for (const auto stage : {&Timings::preprocess, &Timings::queue, &Timings::compute, &Timings::total}) {
+      totals.success_times.*stage += reply.timings.*stage;
+    }
+  }
+
+  void add_batch() {
+    const std::scoped_lock lock(mutex);
+    ++totals.batches;
+  }
+
+  std::mutex mutex;
+  ModelTotals totals;
+};
+
 bool serves(const ModelInfo& model, Method method) {
   constexpr std::array kTasks = {Task::kEmbed, Task::kRerank, Task::kClassify, Task::kTag};
   return static_cast<size_t>(method) < kTasks.size() ? model.serves(kTasks.at(static_cast<size_t>(method)))
@@ -236,6 +262,7 @@ class Metrics::Series {
   std::deque<CallSeries> calls;          // [1 + models, methods]
   std::deque<StatusCounters> protocols;  // [protocols, methods]
   std::deque<BatchSeries> batches;       // [models]
+  std::deque<Tally> tallies;             // [models]
 };
 
 Metrics::Metrics() : series_(std::make_unique<Series>()) {
@@ -249,6 +276,7 @@ void Metrics::set_models(std::span<const ModelInfo* const> models) {
   for (const ModelInfo* model : models) {
     series_->add_calls(model);
     add_plan(series_->registry.get(), *model);
+    series_->tallies.emplace_back();
     series_->batches.emplace_back(Maker{series_->registry.get(), {{"model", model->name}}});
   }
 }
@@ -261,10 +289,18 @@ void Metrics::record_call(Method method, const Reply& reply, Protocol protocol) 
       .of(reply.status.code)
       .Increment();
   if (reply.status.ok() && series.success) series.success->record(reply);
+  if (reply.model != nullptr && method < Method::kTokenize) series_->tallies.at(row - 1).add_call(reply);
 }
 
 void Metrics::record_batch(const BatchReport& report) {
   series_->batches.at(report.model->index).record(report);
+  series_->tallies.at(report.model->index).add_batch();
+}
+
+ModelTotals Metrics::totals(const ModelInfo& model) const {
+  Tally& tally = series_->tallies.at(model.index);
+  const std::scoped_lock lock(tally.mutex);
+  return tally.totals;
 }
 
 std::shared_ptr<prometheus::Collectable> Metrics::registry() const { return series_->registry; }

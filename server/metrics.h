@@ -2,6 +2,7 @@
 // server's configuration or from a fixed list, never from a caller.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -27,6 +28,17 @@ enum class Protocol : uint8_t { kNativeGrpc, kNativeHttp, kKserveGrpc, kTeiGrpc,
 // "native_grpc", "native_http", "kserve_grpc", "tei_grpc", "tei_http", "openai" or "cohere".
 std::string_view protocol_name(Protocol protocol);
 
+// What a model has done since the start, by any protocol. Tokenizing and decoding do not count.
+struct ModelTotals {
+  int64_t successes = 0;  // Calls.
+  int64_t inputs = 0;     // Theirs.
+  Timings success_times;
+  int64_t failures = 0;
+  Duration failure_time{};
+  int64_t batches = 0;
+  std::chrono::system_clock::time_point last_call;
+};
+
 class Metrics {
  public:
   Metrics();
@@ -39,9 +51,10 @@ class Metrics {
   void set_models(std::span<const ModelInfo* const> models);
 
   // Thread-safe, and they look up no label once a series exists.
-  void record_call(Method method, const Reply& reply, Protocol protocol = Protocol::kNativeGrpc);
+  void record_call(Method method, const Reply& reply, Protocol protocol);
   void record_batch(const BatchReport& report);
 
+  ModelTotals totals(const ModelInfo& model) const;
   std::shared_ptr<prometheus::Collectable> registry() const;
 
  private:

@@ -17,21 +17,6 @@ std::string_view ability(TeiTask task) {
   return kAbilities.at(static_cast<size_t>(task));
 }
 
-std::string model_names(const Gateway& gateway) {
-  std::string names;
-  for (const ModelInfo* model : gateway.models()) names.append(names.empty() ? "" : ", ").append(model->name);
-  return names;
-}
-
-const ModelInfo* find_named(const Gateway& gateway, std::string_view name) {
-  if (name.empty()) return nullptr;
-  for (const auto field : {&ModelInfo::name, &ModelInfo::id}) {
-    const auto found = std::ranges::find(gateway.models(), name, field);
-    if (found != gateway.models().end()) return *found;
-  }
-  return nullptr;
-}
-
 // A reranker classifies too, and a sparse model gives dense vectors, but each yields to a model made for
 // that.
 bool is_stand_in(const ModelInfo& model, TeiTask task) {
@@ -64,10 +49,10 @@ bool tei_fits(const ModelInfo& model, TeiTask task) {
 }
 
 const ModelInfo& tei_model(const Gateway& gateway, TeiTask task, std::string_view name) {
-  if (const ModelInfo* named = find_named(gateway, name)) {
+  if (const ModelInfo* named = gateway.find_model(name)) {
     if (!tei_fits(*named, task)) {
       fail(Code::kUnsupported, "{} cannot {}; this server has {}", named->name, ability(task),
-           model_names(gateway));
+           gateway.model_names());
     }
     return *named;
   }
@@ -79,11 +64,12 @@ const ModelInfo& tei_model(const Gateway& gateway, TeiTask task, std::string_vie
     if (best == nullptr || (is_stand_in(*best, task) && !is_stand_in(*model, task))) best = model;
   }
   if (best == nullptr) {
-    fail(Code::kUnsupported, "no model here can {}; this server has {}", ability(task), model_names(gateway));
+    fail(Code::kUnsupported, "no model here can {}; this server has {}", ability(task),
+         gateway.model_names());
   }
   if (!name.empty() && fitting > 1) {
     fail(Code::kNotFound, "no model is called \"{}\"; this server has {}", abridged(name, 100),
-         model_names(gateway));
+         gateway.model_names());
   }
   return *best;
 }
@@ -148,6 +134,18 @@ int64_t count_tokens(const Reply& reply) {
   int64_t count = 0;
   for (const InputSummary& input : reply.inputs) count += input.tokens;
   return count;
+}
+
+std::vector<std::pair<std::string_view, std::string>> TeiCost::headers() const {
+  const auto milliseconds = [](Duration time) { return std::to_string(time / std::chrono::milliseconds(1)); };
+  return {{"x-compute-type", "gpu+optimized"},  // TEI says so on any device.
+          {"x-compute-time", milliseconds(timings.total)},
+          {"x-compute-characters", std::to_string(characters)},
+          {"x-compute-tokens", std::to_string(tokens)},
+          {"x-total-time", milliseconds(timings.total)},
+          {"x-tokenization-time", milliseconds(timings.preprocess)},
+          {"x-queue-time", milliseconds(timings.queue)},
+          {"x-inference-time", milliseconds(timings.compute)}};
 }
 
 std::string_view tei_token_text(const TokenDetail& token, std::string_view input) {

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "server/gateway.h"
 
@@ -58,6 +60,15 @@ TeiInfo tei_info(const Gateway& gateway, const ModelInfo& model);
 // TEI's `compute_chars` (code points, or token ids) and `compute_tokens`.
 int64_t count_characters(const Request& request);
 int64_t count_tokens(const Reply& reply);
+
+struct TeiCost {
+  int64_t characters = 0;
+  int64_t tokens = 0;
+  Timings timings;
+
+  // x-compute-tokens, x-queue-time and the like.
+  std::vector<std::pair<std::string_view, std::string>> headers() const;
+};
 
 // A token's `text`: what `input` has at its place, or the vocabulary's spelling if it has no place there.
 // Valid UTF-8.

@@ -37,7 +37,7 @@ std::optional<BadString> find_bad_string(const pb::Descriptor& type, std::string
     if (field->type() == pb::FieldDescriptor::TYPE_STRING) {
       const size_t valid = valid_utf8_bytes(contents);
       if (valid == contents.size()) continue;
-      // The only repeated strings of a request are the texts to rerank.
+      // The only repeated strings of a request are its texts.
       return field->is_repeated() ? BadString{.field = "text", .byte = valid, .input = index}
                                   : BadString{.field = std::string(field->name()), .byte = valid};
     } else if (field->type() == pb::FieldDescriptor::TYPE_MESSAGE) {
@@ -54,26 +54,48 @@ std::optional<BadString> find_bad_string(const pb::Descriptor& type, std::string
   return std::nullopt;
 }
 
+// It stops at a fault, which the parser then finds too.
+int64_t count_entries(const pb::Descriptor& type, pb::io::CodedInputStream& stream) {
+  using Wire = pb::internal::WireFormatLite;
+  int64_t count = 0;
+  for (uint32_t tag = stream.ReadTag(); tag != 0; tag = stream.ReadTag()) {
+    const pb::FieldDescriptor* field = Wire::GetTagWireType(tag) == Wire::WIRETYPE_LENGTH_DELIMITED
+                                           ? type.FindFieldByNumber(Wire::GetTagFieldNumber(tag))
+                                           : nullptr;
+    if (field != nullptr && field->is_repeated() && !field->is_packable()) ++count;
+    if (field != nullptr && field->message_type() != nullptr) {
+      const auto limit = stream.ReadLengthAndPushLimit();
+      count += count_entries(*field->message_type(), stream);
+      stream.PopLimit(limit);
+    } else if (!Wire::SkipField(&stream, tag)) {
+      break;
+    }
+  }
+  return count;
+}
+
 }  // namespace
 
-void check_input_count(pb::io::ZeroCopyInputStream& bytes, std::span<const ModelInfo* const> models) {
-  using Wire = pb::internal::WireFormatLite;
-  constexpr int kInputs = v1::EmbedRequest::kInputsFieldNumber;
-  static_assert(
-      kInputs == v1::RerankRequest::kTextsFieldNumber && kInputs == v1::ClassifyRequest::kInputsFieldNumber &&
-      kInputs == v1::TagRequest::kInputsFieldNumber && kInputs == v1::TokenizeRequest::kInputsFieldNumber);
-  int64_t count = 0;
+void check_input_count(const pb::Descriptor& type, pb::io::ZeroCopyInputStream& bytes,
+                       std::span<const ModelInfo* const> models) {
   pb::io::CodedInputStream stream(&bytes);
-  for (uint32_t tag = stream.ReadTag(); tag != 0 && Wire::SkipField(&stream, tag); tag = stream.ReadTag()) {
-    count += Wire::GetTagFieldNumber(tag) == kInputs ? 1 : 0;
-  }
+  const int64_t count = count_entries(type, stream);
   int64_t most = 0;
   for (const ModelInfo* model : models) most = std::max(most, model->max_queued_inputs);
-  if (count > most) {
+  // KServe has two entries for a pair, and some for tensors and parameters. The engine holds to the exact
+  // limit.
+  constexpr int64_t kOtherEntries = 256;
+  if ((count - kOtherEntries) / 2 > most) {
     fail(Code::kInvalidArgument,
          "the call has {} inputs, but no queue holds over {}; split the call, or raise --max-queued-inputs",
          count, most);
   }
+}
+
+void check_reply_size(size_t bytes) {
+  if (bytes <= INT32_MAX) return;
+  fail(Code::kInvalidArgument, "the reply would have {} bytes, but Protobuf allows 2 GiB; split the call",
+       bytes);
 }
 
 Status explain_bad_message(const pb::Descriptor& type, std::string_view bytes) {

@@ -1,4 +1,4 @@
-// What can be learnt from the bytes of a fuseline.v1 request without Protobuf's parser, or after it has
+// What can be learnt from the bytes of a gRPC request without Protobuf's parser, or after it has
 // failed.
 #pragma once
 
@@ -12,10 +12,14 @@
 
 namespace fuseline {
 
-// Counts a request's inputs without parsing it, which would cost over 100 bytes for each, however small.
-// Throws kInvalidArgument if they are more than any model's queue holds.
-void check_input_count(google::protobuf::io::ZeroCopyInputStream& bytes,
+// Counts the strings and messages in a request's lists without parsing it, which would cost up to 100 bytes
+// for each, however small. Throws kInvalidArgument if they are far more than any model's queue holds.
+void check_input_count(const google::protobuf::Descriptor& type,
+                       google::protobuf::io::ZeroCopyInputStream& bytes,
                        std::span<const ModelInfo* const> models);
+
+// Throws kInvalidArgument for a response that Protobuf cannot hold.
+void check_reply_size(size_t bytes);
 
 // Why Protobuf refused `bytes` as a message of `type`, which it does not say. Usually a string is not UTF-8,
 // and then this names the input, the field and the byte.

@@ -29,15 +29,8 @@ std::vector<CallInput> read_inputs(Exchange& exchange, const Json& inputs) {
 }
 
 void add_timing_headers(Exchange& exchange, const Request& request, const Reply& reply) {
-  const auto milliseconds = [](Duration time) { return std::to_string(time / std::chrono::milliseconds(1)); };
-  exchange.response().headers = {{"x-compute-type", "gpu+optimized"},  // TEI says so on any device.
-                                 {"x-compute-time", milliseconds(reply.timings.total)},
-                                 {"x-compute-characters", std::to_string(count_characters(request))},
-                                 {"x-compute-tokens", std::to_string(count_tokens(reply))},
-                                 {"x-total-time", milliseconds(reply.timings.total)},
-                                 {"x-tokenization-time", milliseconds(reply.timings.preprocess)},
-                                 {"x-queue-time", milliseconds(reply.timings.queue)},
-                                 {"x-inference-time", milliseconds(reply.timings.compute)}};
+  exchange.response().headers =
+      TeiCost{count_characters(request), count_tokens(reply), reply.timings}.headers();
 }
 
 }  // namespace fuseline
