@@ -33,3 +33,4 @@ dependencies:
       - tokenizers==0.23.3
       - tqdm==4.70.2
       - transformers==5.17.0
+      - tritonclient==2.75.0

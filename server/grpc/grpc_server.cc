@@ -41,7 +41,7 @@ class BoundService final : public grpc::Service {
   bool serving() const { return service_.serving; }
 
  private:
-  using Context = ginternal::CallbackServerContext;
+  using Context = grpc::CallbackServerContext;
   using Bytes = grpc::ByteBuffer;
 
   void bind(Gateway& gateway, const rpc::Route& route) {
