@@ -60,6 +60,12 @@ void check_ports(const std::vector<Port>& ports) {
   for (const Port& port : ports) check_can_listen(port.address, port.flag);
 }
 
+// For measurements of accuracy with no GPU. It is no faster than fp32, so it has no flag.
+std::unique_ptr<Backend> open_imitating_fp8(const Device& device, BackendOptions options) {
+  options.imitates_fp8 = true;
+  return open_backend(device, options);
+}
+
 void log_devices(const Engine& engine) {
   std::string devices;
   for (const DeviceStats& device : engine.devices()) {
@@ -150,6 +156,7 @@ int serve(const Settings& settings) {
   Supervisor supervisor(metrics, stop);
   EngineOptions engine_options = settings.engine;
   engine_options.observer = &supervisor;
+  if (environment("FUSELINE_IMITATE_FP8") == "1") engine_options.open = open_imitating_fp8;
   Engine engine(engine_options);
   log_devices(engine);
   for (const ServedModel& model : settings.models) engine.check(model.options);

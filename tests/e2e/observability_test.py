@@ -125,7 +125,8 @@ def test_metrics_follow_the_naming_rules_and_are_documented(server, client):
     assert all(family.documentation for family in text_string_to_metric_families(text))
     kinds = dict(re.findall(r"^# TYPE (\w+) (\w+)$", text, re.MULTILINE))
     manual = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
-    assert set(kinds) == set(re.findall(r"^\| `(\w+_\w+)`", manual, re.MULTILINE))
+    # Only a model in 8 bits has those of a plan, which precision_test.py holds to the manual.
+    assert set(kinds) == set(re.findall(r"^\| `(?!fuseline_plan_)(\w+_\w+)`", manual, re.MULTILINE))
     for name, kind in kinds.items():
         assert name.startswith(("fuseline_", "exposer_"))
         assert name.endswith("_total") == (kind == "counter")

@@ -28,7 +28,8 @@ SERVICE = "fuseline.v1.Inference"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PATIENCE = 300  # Seconds. Only a hang comes near it.
 TEST_SETTINGS = {f"FUSELINE_{port}_PORT": "0" for port in ("HTTP", "GRPC", "METRICS")} | {
-    "FUSELINE_DEVICE": "cpu"
+    "FUSELINE_DEVICE": "cpu",
+    "FUSELINE_PLAN_CACHE": "none",
 }
 CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
