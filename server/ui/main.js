@@ -91,7 +91,8 @@ async function run() {
 function askToConnect(error) {
   byId("workspace").hidden = true;
   byId("connect").hidden = false;
-  byId("connect-error").textContent = error.message;
+  // Until a key has been tried, the lack of one is no error.
+  byId("connect-error").textContent = error.needsKey && !byId("key").value ? "" : error.message;
   byId("key-field").hidden = !error.needsKey;
   byId("key").focus();
 }

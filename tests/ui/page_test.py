@@ -311,6 +311,7 @@ def test_asks_for_the_key_and_says_when_the_server_is_gone(tab, bin_dir, folders
         tab.goto(f"{server.url}/ui")
         field = tab.get_by_label("API key")
         expect(field).to_be_focused()
+        expect(tab.locator("#connect-error")).to_be_hidden()
         field.fill("wröng 鍵")
         with tab.expect_response("**/ListModels") as refused:
             field.press("Enter")
