@@ -83,6 +83,7 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Program> prepare(const Pass& pass, DType precision, const Capacity& capacity) override {
     require_precision(info_, precision);
+    require_byte_types(info_, pass);
     select();
     auto program = std::make_unique<CudaProgram>(
         Plan(pass, precision, capacity, guarded_, slots_[0].stream.get()), memory_bytes_);

@@ -104,7 +104,8 @@ void record_byte_product(Workbench& bench, const ByteChain& chain, const Linear&
 void record_norm_to_bytes(Workbench& bench, const ByteChain& chain, const NormWeights& norm) {
   Rig rig(bench, chain);
   const Matrix between = rig.halves(rig.columns());
-  const gpu::Quantizer out = {rig.bytes(ByteType::kInt8)};
+  const gpu::ByteRows out = rig.bytes(ByteType::kInt8);
+  const gpu::Quantizer smoothed = {out, rig.weights().constants(std::vector<float>(rig.columns(), 1))};
   std::vector<gpu::NormArgs> kernels;
   for (int i = 0; i < chain.sets; ++i) {
     kernels.push_back({.in = rig.input(), .norm = rig.weights().norm(norm), .rows = rig.rows()});
@@ -112,7 +113,7 @@ void record_norm_to_bytes(Workbench& bench, const ByteChain& chain, const NormWe
       kernels.back().out = between;
       kernels.push_back({.in = between, .rows = rig.rows()});
     }
-    kernels.back().bytes = out;
+    kernels.back().bytes = chain.fused ? gpu::Quantizer{out} : smoothed;
   }
   bench.record([&] {
     for (const gpu::NormArgs& args : kernels) gpu::norm(rig.next(), args);

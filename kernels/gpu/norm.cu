@@ -1,22 +1,19 @@
 // The kernels that sum a few rows and normalise the result.
+#include <algorithm>
+
 #include "kernels/gpu/row.cuh"
 
 namespace fuseline::gpu {
 namespace {
 
-// The team's row, once the previous kernel has ended. Negative if it has none.
-__device__ __forceinline__ int await_row(const LiveCount& rows, bool backwards) {
-  let_next_kernel_start();
-  const int from_last = *rows.live - 1 - team_row();
-  wait_for_previous_kernel();
-  return backwards || from_last < 0 ? from_last : team_row();
-}
-
 template <typename Row>
 __global__ void __launch_bounds__(kLargestTeam)
     norm_kernel(const __grid_constant__ NormArgs args, const bool backwards) {
-  const int index = await_row(args.rows, backwards);
-  if (index < 0) return;
+  let_next_kernel_start();
+  const int from_last = *args.rows.live - 1 - team_row();
+  wait_for_previous_kernel();
+  if (from_last < 0) return;
+  const int index = backwards ? from_last : team_row();
   const auto in = Row::load(args.in, index);
   const auto residual = Row::load(args.residual, index);
   Row row(args.in.columns);
@@ -26,19 +23,34 @@ __global__ void __launch_bounds__(kLargestTeam)
   row.store(args.sum, index);
   row.normalize(args.norm);
   row.store(args.out, index);
-  if (args.bytes) row.quantize(args.bytes, index);
+  if (!args.bytes) return;
+  if (args.bytes.factors != nullptr) row.apply(row.load_affine(args.bytes.factors, args.bytes.offsets));
+  row.store_bytes(args.bytes, index);
 }
 
-// The same with nothing but `in`, `norm` and `bytes`. At three bytes an element, the rest would show.
+// The same with nothing but `in`, `bytes`, and either a norm or smoothing. Gain and bias are four times as
+// large as a row, so a team keeps them in registers for many rows, and loads each while it works on the last.
 template <typename Row>
 __global__ void __launch_bounds__(kLargestTeam)
     quantize_kernel(const __grid_constant__ NormArgs args, const bool backwards) {
-  const int index = await_row(args.rows, backwards);
-  if (index < 0) return;
+  let_next_kernel_start();
+  const bool normed = args.norm.gain != nullptr;
+  const int live = *args.rows.live;
+  const int teams = gridDim.x * blockDim.y;
+  const auto row_at = [&](int place) { return backwards ? live - 1 - place : place; };
   Row row(args.in.columns);
-  row.add(Row::load(args.in, index));
-  row.normalize(args.norm);
-  row.quantize(args.bytes, index);
+  const auto affine = row.load_affine(normed ? args.norm.gain : args.bytes.factors,
+                                      normed ? args.norm.bias : args.bytes.offsets);
+  wait_for_previous_kernel();
+  if (team_row() >= live) return;
+  auto next = Row::load(args.in, row_at(team_row()));
+#pragma unroll 1
+  for (int place = team_row(); place < live; place += teams) {
+    row.set(next);
+    if (place + teams < live) next = Row::load(args.in, row_at(place + teams));
+    row.apply(affine, normed ? row.centre(args.norm) : 1);
+    row.store_bytes(args.bytes, row_at(place));
+  }
 }
 
 template <typename Row>
@@ -80,12 +92,15 @@ __global__ void __launch_bounds__(kLargestTeam) embed_kernel(const __grid_consta
 
 void norm(const Launch& launch, const NormArgs& args) {
   const bool lean = args.out.data == nullptr && args.sum.data == nullptr && args.residual.data == nullptr &&
-                    args.inner.gain == nullptr;
-  with_row_type(launch, args.rows.most, {args.in, args.residual, args.sum, args.out},
-                [&]<typename Row>(const Grid& grid, std::type_identity<Row>) {
-                  enqueue(launch, grid, lean ? quantize_kernel<Row> : norm_kernel<Row>, args,
-                          launch.backwards);
-                });
+                    args.inner.gain == nullptr &&
+                    (args.norm.gain == nullptr) != (args.bytes.factors == nullptr);
+  with_row_type(
+      launch, args.rows.most, {args.in, args.residual, args.sum, args.out},
+      [&]<typename Row>(Grid grid, std::type_identity<Row>) {
+        const int at_once = launch.multiprocessors * (kLargestTeam / (grid.threads * grid.rows_of_threads));
+        if (lean) grid.blocks = std::min(grid.blocks, at_once);
+        enqueue(launch, grid, lean ? quantize_kernel<Row> : norm_kernel<Row>, args, launch.backwards);
+      });
 }
 
 void add_rms_norm(const Launch& launch, const AddRmsNormArgs& args) {

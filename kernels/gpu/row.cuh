@@ -53,6 +53,11 @@ class Row {
     return packed;
   }
 
+  __device__ void set(const Packed& packed) {
+#pragma unroll
+    for (int s = 0; s < kSlots; ++s) unpack<T>(packed.slots[s], v_[s]);
+  }
+
   __device__ void add(const Packed& packed, float scale = 1) {
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
@@ -63,24 +68,46 @@ class Row {
     }
   }
 
-  // Does nothing for an absent norm.
-  __device__ void normalize(const NormConstants& norm) {
-    if (norm.gain == nullptr) return;
+  // Centres the row if the norm does, and returns what then standardises it.
+  __device__ float centre(const NormConstants& norm) {
     if (norm.subtracts_mean) {
       float sum = 0;
       for_each([&](float& value, bool) { sum += value; });
       const float mean = __fdividef(team_sum(sum), columns_);
       for_each([&](float& value, bool live) { value -= live ? mean : 0.0F; });
     }
-    const float scale = inverse_rms(norm.epsilon);
+    return inverse_rms(norm.epsilon);
+  }
+
+  // A gain and a bias for each column.
+  struct Affine {
+    float gain[kSlots][kVector], bias[kSlots][kVector];
+  };
+
+  __device__ Affine load_affine(const float* gain, const float* bias) const {
+    Affine affine;
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
-      float gain[kVector], bias[kVector];
-      load_floats(norm.gain, s, gain);
-      load_floats(norm.bias, s, bias);
-#pragma unroll
-      for (int i = 0; i < kVector; ++i) v_[s][i] = fmaf(v_[s][i] * scale, gain[i], bias[i]);
+      load_floats(gain, s, affine.gain[s]);
+      load_floats(bias, s, affine.bias[s]);
     }
+    return affine;
+  }
+
+  __device__ void apply(const Affine& affine, float scale = 1) {
+#pragma unroll
+    for (int s = 0; s < kSlots; ++s) {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i)
+        v_[s][i] = fmaf(v_[s][i] * scale, affine.gain[s][i], affine.bias[s][i]);
+    }
+  }
+
+  // Does nothing for an absent norm.
+  __device__ void normalize(const NormConstants& norm) {
+    if (norm.gain == nullptr) return;
+    const float scale = centre(norm);
+    apply(load_affine(norm.gain, norm.bias), scale);
   }
 
   // An RMS norm whose gain is `offset` more than a stored row.
@@ -108,15 +135,8 @@ class Row {
     }
   }
 
-  // Leaves the row scaled.
-  __device__ void quantize(const Quantizer& to, int row) {
-#pragma unroll
-    for (int s = 0; s < kSlots && to.factors != nullptr; ++s) {
-      float factors[kVector], offsets[kVector];
-      load_floats(to.factors, s, factors);
-      load_floats(to.offsets, s, offsets);
-      smooth(v_[s], factors, offsets);
-    }
+  // Of a row that is smoothed already, and of no use afterwards.
+  __device__ void store_bytes(const ByteRows& to, int row) {
     float inverse = 1;
     if (to.kind == Scales::kToken) {
       float peak = kLeastPeak;
@@ -141,13 +161,13 @@ class Row {
 
  private:
   // Returns its inverse.
-  __device__ static float set_scale(const Quantizer& to, float peak, bool writes, unsigned index) {
+  __device__ static float set_scale(const ByteRows& to, float peak, bool writes, unsigned index) {
     if (writes) to.scales[index] = peak * __frcp_rn(top_of(to.type));
     return top_of(to.type) / peak;
   }
 
   // A warp's slot is two blocks: half of its lanes each, or else half of each lane's elements.
-  __device__ void scale_blocks(const Quantizer& to, int row) {
+  __device__ void scale_blocks(const ByteRows& to, int row) {
     constexpr int kRun = kWhole ? kVector : kVector / 2;
 #pragma unroll
     for (int run = 0; run < kSlots * kVector; run += kRun) {

@@ -20,6 +20,11 @@ class FormsTest : public testing::Test {
     return draft_.pass.linear(std::move(op));
   }
   Value normed(int columns = 128) { return linear(x_, columns, {.norm = draft_.norm(columns)}); }
+  Value in_bytes(Value in, Scales scales, Linear op = {}) {
+    op.quantization = {ByteType::kInt8, scales, std::vector<float>(in.columns, 1),
+                       std::vector<float>(in.columns)};
+    return linear(in, 128, std::move(op));
+  }
   Form form(Value value) const { return choose_forms(draft_.pass)[value.id]; }
   bool is_pending(Value value) const { return form(value).pending != nullptr; }
 
@@ -56,6 +61,49 @@ TEST_F(FormsTest, AnyOtherReaderGetsANormKernel) {
   linear(values[4], 128, {.residual = x_});
   linear(x_, 128, {.activation = Activation::kRelu, .residual = values[5]});
   for (const Value& value : values) EXPECT_FALSE(is_pending(value)) << "value " << value.id;
+}
+
+TEST_F(FormsTest, NormsActivationsAndAttentionStoreOnlyBytes) {
+  const Value raw = linear(x_, 128, {.residual = x_});
+  const Value with_sum = draft_.pass.norm({.in = raw, .weights = draft_.norm(128), .keeps_sum = true});
+  draft_.pass.output(with_sum.slice(128, 128));
+  const std::array<std::pair<Value, Scales>, 6> values = {{
+      {normed(), Scales::kToken},
+      {draft_.pass.norm({.in = raw, .weights = draft_.norm(128)}), Scales::kToken},
+      {with_sum.slice(0, 128), Scales::kToken},
+      {linear(x_, 200, {.activation = Activation::kGelu}), Scales::kBlock},
+      {in_bytes(x_, Scales::kToken, {.activation = Activation::kGelu}), Scales::kCalibrated},
+      {draft_.pass.attention({.q = x_, .k = x_, .v = x_, .heads = 2}), Scales::kCalibrated},
+  }};
+  for (const auto& [value, scales] : values) {
+    const Value product = in_bytes(value, scales);
+    EXPECT_EQ(form(value).bytes_for, product.id) << "value " << value.id;
+    EXPECT_TRUE(form(value).only_bytes) << "value " << value.id;
+  }
+  EXPECT_FALSE(form(raw).has_moments);
+}
+
+TEST_F(FormsTest, AResidualKeepsItsNormPendingBesideBytes) {
+  const Value narrow = normed();
+  const Value wide = normed(1152);
+  linear(in_bytes(narrow, Scales::kToken), 128, {.residual = narrow});
+  const Value product = in_bytes(wide, Scales::kToken);
+  linear(product, 1152, {.residual = wide});
+  EXPECT_TRUE(is_pending(narrow));
+  EXPECT_EQ(form(narrow).bytes_for, -1);
+  EXPECT_EQ(form(wide).bytes_for, product.id);
+  EXPECT_FALSE(form(wide).only_bytes);
+}
+
+TEST_F(FormsTest, OtherBytesTakeAKernelOfTheirOwn) {
+  const std::array values = {linear(x_, 128), linear(x_, 128), linear(x_, 128),
+                             linear(x_, 128, {.residual = x_}),
+                             draft_.pass.attention({.q = x_, .k = x_, .v = x_, .heads = 2})};
+  in_bytes(values[0], Scales::kToken);
+  in_bytes(values[1].slice(0, 64), Scales::kBlock);
+  draft_.pass.output(values[2]);
+  for (const Value& value : std::span(values).subspan(2)) in_bytes(value, Scales::kBlock);
+  for (const Value& value : values) EXPECT_EQ(form(value).bytes_for, -1) << "value " << value.id;
 }
 
 TEST(PackedRowTest, GivesEachThreadEightNeighbouringOutputs) {

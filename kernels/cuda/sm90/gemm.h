@@ -36,7 +36,7 @@ constexpr bool takes_normed_head(int size) { return size == 64 || size == 128 ||
 constexpr int kConstantPadding = 256;
 
 // A periodic residual's table must repeat itself for this many rows more, since a tile of it cannot wrap.
-constexpr int kPeriodPadding = 128;
+constexpr int kPeriodPadding = 192;
 
 // Pair p is the columns i and i + head_size / 2 of head p / (head_size / 2), for V's heads too.
 struct RotaryArgs {

@@ -6,64 +6,56 @@
 
 namespace fuseline::gpu::sm90 {
 
-// A thread's share of the columns that have one scale: two rows, and in each 8 columns of every group of 32.
+// A warpgroup's results are one block wide, so that they can share a scale. A thread has two rows of them,
+// and in each 8 columns of every group of 32.
 template <typename Shape>
 class ScaleBlock {
  public:
-  static constexpr int kGroups = kScaleBlock / kOutputGroup;
-  static constexpr int kGroupsASquare = Shape::kGated ? 1 : 2;
-  static constexpr int kSquares = kGroups / kGroupsASquare;
-  static_assert(Shape::kSquaresDown == 1 && Shape::kSquares % kSquares == 0);
+  __device__ ScaleBlock(const TileNotes<Shape>& notes, int first_row)
+      : notes_(notes), row_(first_row + own_row()) {}
 
-  __device__ explicit ScaleBlock(const TileNotes<Shape>& notes) : notes_(notes) {}
-
-  // Smooths the results of the tile's square number `index`, which is this block's number kPart.
-  template <int kPart>
-  __device__ void take(const float (&values)[2][2][kVector], int index) {
+  __device__ void take(const TileSums<Shape>& sums, Activation activation) {
+    const float scales[] = {input_scale(notes_, row_), input_scale(notes_, row_ + 8)};
+    const auto products = [&](int group, float (&to)[2][kVector]) {
+      add_bias(notes_, sums[0] + sum_index(0, group, 0), scales, group * kOutputGroup + own_column(), to[0],
+               to[1]);
+    };
 #pragma unroll
-    for (int g = 0; g < kGroupsASquare; ++g) {
-      const int column = (index * kGroupsASquare + g) * kOutputGroup + own_column();
-      float factors[kVector], offsets[kVector];
-      load_shared(notes_.factors + column, factors);
-      load_shared(notes_.offsets + column, offsets);
+    for (int g = 0; g < kGroups; ++g) products(Shape::kGated ? 2 * g : g, u_[g]);
+    activate(activation, [&](auto function) {
 #pragma unroll
-      for (int i = 0; i < 2 * kVector; ++i) {
-        u_[i / kVector][kPart * kGroupsASquare + g][i % kVector] =
-            fmaf(values[i / kVector][g][i % kVector], factors[i % kVector], offsets[i % kVector]);
+      for (int i = 0; i < 2 * kGroups * kVector; ++i)
+        u_[i / 16][i / 8 % 2][i % 8] = function(u_[i / 16][i / 8 % 2][i % 8]);
+    });
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      if constexpr (Shape::kGated) {
+        float values[2][kVector];
+        products(2 * g + 1, values);
+#pragma unroll
+        for (int i = 0; i < 2 * kVector; ++i)
+          u_[g][i / kVector][i % kVector] *= values[i / kVector][i % kVector];
       }
+      float factors[kVector], offsets[kVector];
+      load_shared(notes_.factors + g * kOutputGroup + own_column(), factors);
+      load_shared(notes_.offsets + g * kOutputGroup + own_column(), offsets);
+      smooth(u_[g][0], factors, offsets);
+      smooth(u_[g][1], factors, offsets);
     }
   }
 
-  // Any square but the block's last. Registers cannot be indexed, so each has a branch.
-  template <int kPart = 0>
-  __device__ void hold(const float (&values)[2][2][kVector], int index) {
-    if constexpr (kPart + 2 < kSquares) {
-      if (index % kSquares != kPart) return hold<kPart + 1>(values, index);
-    }
-    take<kPart>(values, index);
-  }
-
-  // As the tile's block number `block`.
-  __device__ void store(const ByteRows& to, int block) const {
-    const unsigned first = notes_.origin.column / (Shape::kGated ? 2 : 1) + block * kScaleBlock;
+  __device__ void store(const ByteRows& to) const {
+    const unsigned first = notes_.origin.column / (Shape::kGated ? 2 : 1);
+    if (to.type == ByteType::kFp8) return store_as<ByteType::kFp8>(to.bytes, first, {1, 1});
     float inverses[2] = {1, 1};
     if (to.kind == Scales::kBlock) measure(to, first, inverses);
-    with_byte_type(to.type, [&](auto type) {
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        uint8_t* at = bytes_at(to.bytes, notes_.origin.row + own_row() + 8 * h, first + own_column());
-#pragma unroll
-        for (int g = 0; g < kGroups; ++g) {
-          store_if(own_row() + 8 * h < notes_.live_rows &&
-                       first + own_column() + g * kOutputGroup < to.bytes.columns,
-                   reinterpret_cast<uint2*>(at + g * kOutputGroup),
-                   pack_bytes<type.value>(u_[h][g], inverses[h]));
-        }
-      }
-    });
+    store_as<ByteType::kInt8>(to.bytes, first, inverses);
   }
 
  private:
+  static constexpr int kGroups = kScaleBlock / kOutputGroup;
+  static_assert(Shape::kSquaresDown == 1 && Shape::kColumns == (Shape::kGated ? 2 : 1) * kScaleBlock);
+
   // Columns past the matrix's end hold 0, as their constants do.
   __device__ void measure(const ByteRows& to, unsigned first, float (&inverses)[2]) const {
     constexpr float kTop = top_of(ByteType::kInt8);
@@ -72,43 +64,37 @@ class ScaleBlock {
     for (int h = 0; h < 2; ++h) {
       float chains[2] = {kLeastPeak, kLeastPeak};
 #pragma unroll
-      for (int g = 0; g < kGroups; ++g) chains[g % 2] = peak_of(chains[g % 2], u_[h][g]);
+      for (int g = 0; g < kGroups; ++g) chains[g % 2] = peak_of(chains[g % 2], u_[g][h]);
       peaks[h] = lane_peak<4>(peak_of(chains[0], chains[1]));
       inverses[h] = __fdividef(kTop, peaks[h]);
     }
     // Of the four threads that share these rows, two store one each.
     const int h = threadIdx.x % 4;
-    const int row = own_row() + 8 * h;
-    if (h < 2 && row < notes_.live_rows && first < to.bytes.columns) {
+    if (h < 2 && row_ + 8 * h < notes_.live_rows) {
       const unsigned groups = ceil_div<unsigned>(to.bytes.columns, kScaleBlock);
-      to.scales[scale_index(notes_.origin.row + row, first / kScaleBlock, groups)] =
+      to.scales[scale_index(notes_.origin.row + row_ + 8 * h, first / kScaleBlock, groups)] =
           (h == 0 ? peaks[0] : peaks[1]) * (1 / kTop);
     }
   }
 
-  const TileNotes<Shape>& notes_;
-  float u_[2][kGroups][kVector];
-};
-
-template <typename T, typename Shape>
-__device__ __forceinline__ void finish_as_bytes(const GemmArgs& args, const TileSums<Shape>& sums,
-                                                const TileNotes<Shape>& notes) {
-  using Block = ScaleBlock<Shape>;
-  Square<T, Shape> square(notes);
-  Block block(notes);
-  square.template take<0>(sums, true);
-#pragma unroll 1
-  for (int index = 0;;) {
-    Shape::kGated ? square.gate(args.activation) : square.apply(args.activation);
-    if (index % Block::kSquares < Block::kSquares - 1) {
-      block.hold(square.values(), index);
-    } else {
-      block.template take<Block::kSquares - 1>(square.values(), index);
-      block.store(args.out_bytes, index / Block::kSquares);
+  template <ByteType kType>
+  __device__ void store_as(const Matrix& to, int first, const float (&inverses)[2]) const {
+    const int column = first + own_column();
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      uint8_t* at = bytes_at(to, notes_.origin.row + row_ + 8 * h, column);
+      const int room = row_ + 8 * h < notes_.live_rows ? to.columns - column : 0;
+#pragma unroll
+      for (int g = 0; g < kGroups; ++g) {
+        store_if(g * kOutputGroup < room, reinterpret_cast<uint2*>(at + g * kOutputGroup),
+                 pack_bytes<kType>(u_[g][h], inverses[h]));
+      }
     }
-    if (++index == Shape::kSquares) break;
-    square.template take<1>(index, sums, true);
   }
-}
+
+  const TileNotes<Shape>& notes_;
+  int row_;  // In the tile.
+  float u_[kGroups][2][kVector];
+};
 
 }  // namespace fuseline::gpu::sm90

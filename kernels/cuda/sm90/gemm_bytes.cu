@@ -4,7 +4,7 @@
 namespace fuseline::gpu::sm90 {
 namespace {
 
-// Rows, columns, consumers, cluster.
+// Rows, columns, consumers, cluster, team.
 template <Finish kFinish, int... kParameters>
 using Tile = GemmShape<Operands::kBytes, kFinish, kParameters...>;
 
@@ -16,7 +16,7 @@ constexpr auto kUsual = run_cheapest<Tile<kFinish, 64, 64, 1, 1>, Tile<kFinish, 
 void gemm_of_bytes(const Launch& launch, const GemmArgs& args) {
   if (args.in_bytes.kind == Scales::kBlock) {
     return run_cheapest<GemmShape<Operands::kByteBlocks, Finish::kPlain, 64, 64, 1, 1>,
-                        GemmShape<Operands::kByteBlocks, Finish::kPlain, 128, 128, 1, 2>>(launch, args);
+                        GemmShape<Operands::kByteBlocks, Finish::kPlain, 192, 128, 1, 2, 3>>(launch, args);
   }
   if (args.out_bytes) return run_to_bytes<Operands::kBytes>(launch, args);
   if (args.gated) return kUsual<Finish::kGated>(launch, args);

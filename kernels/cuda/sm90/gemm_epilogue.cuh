@@ -19,6 +19,33 @@ __device__ __forceinline__ void load_shared(const float* from, float (&v)[kVecto
 // Where a thread holds column i of its 8 in group g, for its row h.
 constexpr int sum_index(int h, int g, int i) { return 16 * g + i / 2 * 4 + 2 * h + i % 2; }
 
+// What multiplies a row's sums. For 16-bit operands it finishes a norm that is pending on the input.
+template <typename Shape>
+__device__ __forceinline__ float input_scale(const TileNotes<Shape>& notes, int row) {
+  if constexpr (Shape::kOperands == Operands::kBytes) {
+    return notes.in_scales[row];
+  } else {
+    return Shape::kByBlock ? 1 : notes.rows[row].scale;
+  }
+}
+
+// Turns a thread's sums of one group, which starts at `column` for it, into the values of its two rows.
+template <typename Shape>
+__device__ __forceinline__ void add_bias(const TileNotes<Shape>& notes, const float* sums,
+                                         const float (&scales)[2], int column, float (&upper)[kVector],
+                                         float (&lower)[kVector]) {
+  float bias[kVector], weight_scales[kVector] = {};
+  load_shared(notes.bias + column, bias);
+  if constexpr (Shape::kTakesBytes) load_shared(notes.weight_scales + column, weight_scales);
+  const auto value = [&](int h, int i) {
+    const float sum = sums[sum_index(h, 0, i)];
+    return Shape::kTakesBytes ? fmaf(sum * scales[h], weight_scales[i], bias[i])
+                              : fmaf(sum, scales[h], bias[i]);
+  };
+#pragma unroll
+  for (int i = 0; i < kVector; ++i) upper[i] = value(0, i), lower[i] = value(1, i);
+}
+
 // The hardware's sine is exact enough only within half a turn of 0, so whole turns are dropped first.
 __device__ __forceinline__ void rotate(float& x, float& y, float place, float turns) {
   constexpr float kRounder = 12582912;  // 1.5 * 2^23: a sum with it has no fraction.
@@ -80,27 +107,20 @@ __device__ __forceinline__ void measure_heads(const TileSums<Shape>& sums, TileN
 template <typename T, typename Shape>
 class Square {
  public:
-  __device__ explicit Square(const TileNotes<Shape>& notes) : notes_(notes) {}
+  __device__ Square(const TileNotes<Shape>& notes, int first_row) : notes_(notes), first_row_(first_row) {}
 
   // Starts on a square, with its bias. With `scaled`, sums of halves are first divided by the input row's
   // deviation.
   template <int kIndex>
   __device__ void take(const TileSums<Shape>& sums, bool scaled) {
-    row_ = kIndex % Shape::kSquaresDown * kSquare + own_row();
+    row_ = first_row_ + kIndex % Shape::kSquaresDown * kSquare + own_row();
     column_ = kIndex / Shape::kSquaresDown * kSquare + own_column();
     const float* from = sums[kIndex % Shape::kSquaresDown] + kIndex / Shape::kSquaresDown * (kSquare / 2);
-    const float scales[] = {row_scale(row_, scaled), row_scale(row_ + 8, scaled)};
-    for_each_vector(notes_.bias, [&](int h, int g, const float (&bias)[kVector]) {
-      float weight_scales[kVector];
-      if constexpr (Shape::kTakesBytes)
-        load_shared(notes_.weight_scales + column_ + g * kOutputGroup, weight_scales);
+    const auto scale = [&](int row) { return Shape::kTakesBytes || scaled ? input_scale(notes_, row) : 1; };
+    const float scales[] = {scale(row_), scale(row_ + 8)};
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) {
-        const float sum = from[sum_index(h, g, i)];
-        v_[h][g][i] = Shape::kTakesBytes ? fmaf(sum * scales[h], weight_scales[i], bias[i])
-                                         : fmaf(sum, scales[h], bias[i]);
-      }
-    });
+    for (int g = 0; g < 2; ++g)
+      add_bias(notes_, from + sum_index(0, g, 0), scales, column_ + g * kOutputGroup, v_[0][g], v_[1][g]);
   }
 
   // Registers cannot be indexed, so each square has a branch.
@@ -119,23 +139,20 @@ class Square {
     });
   }
 
-  // The two groups are gates and their values, and make half as many columns: the first group.
-  __device__ void gate(Activation activation) {
+  // The two groups are gates and their values, and make half as many columns.
+  __device__ void store_gated(Activation activation, const Matrix& out) {
     activate(activation, [&](auto function) {
 #pragma unroll
       for (int i = 0; i < 2 * kVector; ++i)
         at(i / kVector, i % kVector) = function(at(i / kVector, i % kVector));
     });
 #pragma unroll
-    for (int i = 0; i < 2 * kVector; ++i) v_[i / kVector][0][i % kVector] *= v_[i / kVector][1][i % kVector];
+    for (int h = 0; h < 2; ++h) {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) v_[h][0][i] *= v_[h][1][i];
+      store_vector(out, h, 0, first_pair());
+    }
   }
-
-  __device__ void store_gated(const Matrix& out) const {
-    store_vector(out, 0, 0, first_pair());
-    store_vector(out, 1, 0, first_pair());
-  }
-
-  __device__ const auto& values() const { return v_; }
 
   // The two groups are the x and y of pairs, which belong half a head apart.
   __device__ void store_rotated(const RotaryArgs& rotary, const Matrix& out) {
@@ -212,13 +229,6 @@ class Square {
  private:
   __device__ float& at(int h, int i) { return v_[h][i / kVector][i % kVector]; }
 
-  __device__ float row_scale(int row, bool scaled) const {
-    if constexpr (Shape::kOperands == Operands::kBytes)
-      return notes_.in_scales[row];
-    else
-      return !Shape::kByBlock && scaled ? notes_.rows[row].scale : 1;
-  }
-
   __device__ int first_pair() const { return (notes_.origin.column + column_ + own_column()) / 2; }
 
   __device__ void store_vector(const Matrix& out, int h, int g, int column) const {
@@ -238,15 +248,17 @@ class Square {
   }
 
   const TileNotes<Shape>& notes_;
+  int first_row_;     // Of the warpgroup.
   int row_, column_;  // Of the first value, in the tile.
   float v_[2][2][kVector];
 };
 
-// `read_residual(index, reader)` lends the reader that square of the residual. The loop stays rolled:
-// unrolled, it spends most of its time fetching code.
-template <typename T, typename Shape, typename ReadResidual>
+// `borrow(index)` waits for that square of the residual, and `give_back(index)` frees it. The loop stays
+// rolled: unrolled, it spends most of its time fetching code.
+template <typename T, typename Shape, typename Borrow, typename GiveBack>
 __device__ __forceinline__ void finish_as_halves(const GemmArgs& args, const TileSums<Shape>& sums,
-                                                 TileNotes<Shape>& notes, ReadResidual read_residual) {
+                                                 TileNotes<Shape>& notes, int first_row, Borrow borrow,
+                                                 GiveBack give_back) {
   const bool has_residual = Shape::kFinish == Finish::kPlain && args.residual.data != nullptr;
   if constexpr (Shape::kFinish == Finish::kRotary && takes_normed_head(Shape::kColumns)) {
     if (args.rotary.normed && notes.origin.column < args.rotary.turned_columns) {
@@ -257,19 +269,21 @@ __device__ __forceinline__ void finish_as_halves(const GemmArgs& args, const Til
       }
     }
   }
-  Square<T, Shape> square(notes);
+  Square<T, Shape> square(notes, first_row);
   square.template take<0>(sums, !has_residual);
 #pragma unroll 1
   for (int index = 0;;) {
     if constexpr (Shape::kFinish == Finish::kGated) {
-      square.gate(args.activation);
-      square.store_gated(args.out);
+      square.store_gated(args.activation, args.out);
     } else if constexpr (Shape::kFinish == Finish::kRotary) {
       square.store_rotated(args.rotary, args.out);
     } else {
       square.apply(args.activation);
-      if (has_residual) read_residual(index, [&](const uint8_t* residual) { square.add_residual(residual); });
+      if (has_residual) square.add_residual(borrow(index));
       square.store(args.out);
+      // Only now have the residual's loads surely ended. Behind a queue of stores, an arrival and the copy
+      // that it starts can overtake them.
+      if (has_residual) give_back(index);
       if (args.out_moments != nullptr) square.store_moments(args.out_moments, args.out.columns);
     }
     if (++index == Shape::kSquares) break;

@@ -7,18 +7,6 @@ namespace fuseline::gpu::sm90 {
 
 constexpr int kNoteThreads = 2 * kLanes;
 
-// The residual's squares from `first` on, in the epilogue's order.
-template <typename Shape>
-__device__ __forceinline__ void load_residual(const GemmArgs& args, const GemmSetup& setup, TileOrigin tile,
-                                              int first, int count, uint32_t to, Barrier full) {
-  if (args.residual_period != 0) tile.row %= args.residual_period;
-  full.arrive_expecting(count * kSquareBytes);
-  for (int square = first; square < first + count; ++square, to += kSquareBytes) {
-    load_tile(to, setup.residual, tile.column + square / Shape::kSquaresDown * kSquare,
-              tile.row + square % Shape::kSquaresDown * kSquare, full);
-  }
-}
-
 // Squares past the last row get any scales.
 template <typename Shape>
 __device__ __forceinline__ void load_block_scales(const GemmArgs& args, int depth, int row, int k, float* to,
@@ -49,7 +37,7 @@ __device__ __forceinline__ void feed_stages(const GemmArgs& args, const GemmSetu
   // too large to start beside that kernel gains nothing by it, and wants its first stage whole instead.
   Ring ring = shared.stage_ring(setup);
   TileOrigin tile = walk.tile(0);
-  const int early = walk.count > 0 ? min(setup.depth, Shape::kConsumers == 1 ? ring.stages : 1) : 0;
+  const int early = walk.count > 0 ? min(setup.depth, Shape::kSmall ? ring.stages : 1) : 0;
 #pragma unroll 1
   for (Ring at = ring; at.stage < early; ++at.stage) load_weights(at, at.stage, tile.column);
   wait_for_previous_kernel();
@@ -66,16 +54,8 @@ __device__ __forceinline__ void feed_stages(const GemmArgs& args, const GemmSetu
         load_tile(stages + ring.stage * setup.stage_bytes, setup.in, k * Shape::kStageColumns, tile.row,
                   ring.full());
         if constexpr (Shape::kByBlock)
-          load_block_scales<Shape>(args, setup.depth, tile.row, k, shared.block_scales[ring.stage],
-                                   ring.full());
+          load_block_scales<Shape>(args, setup.depth, tile.row, k, shared.scales_of(ring), ring.full());
       }
-    }
-    if (Shape::kByBlock && args.residual.data != nullptr) {
-      ring.wait_until_empty();
-      if (elect())
-        load_residual<Shape>(args, setup, tile, 0, Shape::kSquares, stages + ring.stage * setup.stage_bytes,
-                             ring.full());
-      ring.advance();
     }
   }
 }
@@ -88,13 +68,17 @@ __device__ __forceinline__ void feed_residual(const GemmArgs& args, const GemmSe
   unsigned count = 0;
 #pragma unroll 1
   for (int index = 0; index < walk.count; ++index) {
-    const TileOrigin tile = walk.tile(index);
+    TileOrigin tile = walk.tile(index);
+    if (args.residual_period != 0) tile.row %= args.residual_period;
 #pragma unroll 1
-    for (int square = 0; square < Shape::kSquares; ++square, ++count) {
-      const int slot = count % kResidualSlots;
-      shared.empty(slot).wait((count / kResidualSlots + 1) % 2);
-      load_residual<Shape>(args, setup, tile, square, 1, shared_address(shared.residual(slot)),
-                           shared.full(index % Shape::kConsumers, slot));
+    for (int square = 0; square < Shape::kTeam * Shape::kSquares; ++square, ++count) {
+      constexpr int kDown = Shape::kRows / kSquare;
+      const int slot = count % Shape::kResidualSlots;
+      const Barrier full = shared.full(index % Shape::kConsumers, slot);
+      shared.empty(slot).wait((count / Shape::kResidualSlots + 1) % 2);
+      full.arrive_expecting(kSquareBytes);
+      load_tile(shared_address(shared.residual(slot)), setup.residual, tile.column + square / kDown * kSquare,
+                tile.row + square % kDown * kSquare, full);
     }
   }
 }
@@ -134,7 +118,8 @@ __device__ __forceinline__ void feed_notes(const GemmArgs& args, const TileWalk<
       if constexpr (Shape::kOperands == Operands::kBytes)
         notes.in_scales[row] =
             args.in_bytes.scales != nullptr ? load_fresh(args.in_bytes.scales + tile.row + row) : 1;
-      notes.rows[row] = standardizer_of(args.moments, tile.row + row, width);
+      if constexpr (!Shape::kTakesBytes || Shape::kFinish == Finish::kPlain)
+        notes.rows[row] = standardizer_of(args.moments, tile.row + row, width);
     }
     wait_for_copies();
     ring.full().arrive();

@@ -11,63 +11,63 @@ namespace fuseline::gpu::sm90 {
 template <typename T, typename Shape>
 __device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSetup& setup,
                                               const TileWalk<Shape>& walk, GemmShared<Shape>& shared,
-                                              int consumer) {
-  const int steps = setup.depth + (Shape::kByBlock && args.residual.data != nullptr ? 1 : 0);
+                                              int warpgroup) {
+  constexpr int kThreads = Shape::kWarpgroups * kWarpgroup;
+  const int consumer = warpgroup / Shape::kTeam, member = warpgroup % Shape::kTeam;
   // Its writes follow loads that the feeders start only after the previous kernel has ended.
 #pragma unroll 1
   for (int index = consumer; index < walk.count; index += Shape::kConsumers) {
-    const auto hand_over = [&] {
-      if (Shape::kConsumers == 2 && index + 1 < walk.count) give_turn(2 - consumer);
-    };
     const auto take_turn = [&] {
-      if (Shape::kConsumers == 2 && index > 0) await_turn(1 + consumer);
+      if (Shape::kConsumers == 2 && index > 0) await_turn<kThreads>(1 + consumer);
     };
-    const auto from_slots = [&](int square, auto reader) {
-      const unsigned count = index / Shape::kConsumers * Shape::kSquares + square;
-      const int slot = count % kResidualSlots;
-      shared.full(consumer, slot).wait(count / kResidualSlots % 2);
-      reader(shared.residual(slot));
-      shared.empty(slot).arrive_as_warp();
+    const auto hand_over = [&] {
+      if (Shape::kConsumers == 2 && index + 1 < walk.count) give_turn<kThreads>(2 - consumer);
     };
     TileSums<Shape> sums;
-    sum_tile<T>(args, setup, shared, shared.stage_ring(setup).after(index * steps), walk.is_halved(index),
-                sums, take_turn, hand_over);
+    sum_tile<T>(args, setup, shared, shared.stage_ring(setup).after(index * setup.depth), member * kSquare,
+                walk.is_halved(index), sums, take_turn, hand_over);
 
     const Ring notes = shared.notes_ring().after(index);
     notes.wait_until_full();
     if constexpr (Shape::kMakesBytes) {
-      finish_as_bytes<T>(args, sums, shared.notes[consumer]);
-    } else if constexpr (Shape::kByBlock) {
-      const Ring last = shared.stage_ring(setup).after(index * steps + setup.depth);
-      finish_as_halves<T>(args, sums, shared.notes[consumer], [&](int square, auto reader) {
-        if (square == 0) last.wait_until_full();
-        reader(reinterpret_cast<uint8_t*>(&shared) + setup.stages_at + last.stage * setup.stage_bytes +
-               square * kSquareBytes);
-        __syncwarp();
-        if (square == Shape::kSquares - 1) release_stage<Shape>(last.empty());
-      });
+      ScaleBlock<Shape> block(shared.notes[notes.stage], member * kSquare);
+      block.take(sums, args.activation);
+      block.store(args.out_bytes);
     } else {
-      finish_as_halves<T>(args, sums, shared.notes[consumer], from_slots);
+      // How many of the residual's squares this consumer has had before that one.
+      const auto count = [&](unsigned square) {
+        return (index / Shape::kConsumers * Shape::kSquares + square) * Shape::kTeam + member;
+      };
+      const auto borrow = [&](int square) {
+        const int slot = count(square) % Shape::kResidualSlots;
+        shared.full(consumer, slot).wait(count(square) / Shape::kResidualSlots % 2);
+        return shared.residual(slot);
+      };
+      const auto give_back = [&](int square) {
+        shared.empty(count(square) % Shape::kResidualSlots).arrive_as_warp();
+      };
+      finish_as_halves<T>(args, sums, shared.notes[notes.stage], member * kSquare, borrow, give_back);
     }
     notes.empty().arrive_as_warp();
   }
 }
 
 template <typename T, typename Shape>
-__global__ void __launch_bounds__(Shape::kThreads, 3 - Shape::kConsumers)
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kSmall ? 2 : 1)
     gemm_kernel(const __grid_constant__ GemmSetup setup, const __grid_constant__ GemmArgs args) {
   extern __shared__ __align__(1024) uint8_t memory[];
   auto& shared = *reinterpret_cast<GemmShared<Shape>*>(memory);
   const int warp = uniform(threadIdx.x / kLanes);
-  const int feeder = warp - 4 * Shape::kConsumers;
+  const int feeder = warp - 4 * Shape::kWarpgroups;
 
   let_next_kernel_start();
   const int live_rows = *args.rows.live;
   if (warp == 0) {
-    if (threadIdx.x < Shape::kConsumers * kResidualSlots) shared.full(0, threadIdx.x).init(1);
-    if (threadIdx.x < kResidualSlots) shared.empty(threadIdx.x).init(4);
-    shared.notes_ring().init(kNoteThreads, 4);
-    shared.stage_ring(setup).init(1, 4 * Shape::kCluster);  // The warps whose turn it is, in every block.
+    if (threadIdx.x < Shape::kConsumers * Shape::kResidualSlots) shared.full(0, threadIdx.x).init(1);
+    if (threadIdx.x < Shape::kResidualSlots) shared.empty(threadIdx.x).init(4);
+    shared.notes_ring().init(kNoteThreads, 4 * Shape::kTeam);
+    shared.stage_ring(setup).init(
+        1, 4 * Shape::kTeam * Shape::kCluster);  // The warps whose turn it is, in every block.
   } else if (warp == 1 && elect()) {
     prefetch_map(setup.weights);
     prefetch_map(setup.in);
@@ -78,18 +78,17 @@ __global__ void __launch_bounds__(Shape::kThreads, 3 - Shape::kConsumers)
   const TileWalk<Shape> walk(args, uniform(live_rows), setup.backwards);
 
   if (feeder >= 0) {
-    if constexpr (Shape::kRegisters > 0) shrink_registers<40>();
+    if constexpr (!Shape::kSmall) shrink_registers<Shape::kFeederRegisters>();
     if (feeder >= 2) {
       feed_notes(args, walk, shared);
     } else if (feeder == 0) {
       feed_stages(args, setup, walk, shared);
-    } else if (Shape::kFinish == Finish::kPlain && !Shape::kByBlock && args.residual.data != nullptr &&
-               elect()) {
+    } else if (Shape::kFinish == Finish::kPlain && args.residual.data != nullptr && elect()) {
       feed_residual(args, setup, walk, shared);
     }
     __syncwarp();
   } else {
-    if constexpr (Shape::kRegisters > 0) grow_registers<Shape::kRegisters>();
+    if constexpr (!Shape::kSmall) grow_registers<Shape::kRegisters>();
     compute_tiles<T>(args, setup, walk, shared, warp / 4);
   }
   // A block's barriers must outlive the other block's last arrival at them.

@@ -23,8 +23,8 @@ void run(const Launch& launch, const GemmArgs& args) {
   const int tiles = cluster_tiles<Shape>(args.rows.most, args.products);
   const int likely_tiles = cluster_tiles<Shape>(args.likely_rows, args.products);
   // A lone block needs a deep ring to hide the latency of its loads.
-  const int blocks_at_once = Shape::kConsumers == 1 && likely_tiles > launch.multiprocessors ? 2 : 1;
-  const int in_rows = Shape::kByBlock ? Shape::kRows : std::min(Shape::kRows, round_up(args.rows.most, 8));
+  const int blocks_at_once = Shape::kSmall && likely_tiles > launch.multiprocessors ? 2 : 1;
+  const int in_rows = Shape::kTeam > 1 ? Shape::kRows : std::min(Shape::kRows, round_up(args.rows.most, 8));
 
   GemmSetup setup = {.in = tile_map(args.in, args.rows.most, in_rows),
                      .weights = tile_map(args.weights, round_up(args.products, kOutputGroup),
@@ -37,7 +37,7 @@ void run(const Launch& launch, const GemmArgs& args) {
   if (args.residual.data != nullptr) {
     const int rows = args.residual_period == 0 ? args.rows.most : args.residual_period + kPeriodPadding;
     setup.residual = tile_map(args.residual, rows, kSquare);
-    if (!Shape::kByBlock) setup.stages_at += kResidualSlots * kSquareBytes;
+    setup.stages_at += Shape::kResidualSlots * kSquareBytes;
   }
   setup.stages = std::min((kSharedBytes / blocks_at_once - 1024 - setup.stages_at) / setup.stage_bytes,
                           Shape::kStagesAtMost);
@@ -69,8 +69,7 @@ double cost(const Launch& launch, const GemmArgs& args) {
   const int waves = ceil_div(cluster_tiles<Shape>(args.likely_rows, args.products),
                              launch.multiprocessors / Shape::kCluster);
   const double stage = std::max(kArea / 32, kLoadBytes / kLoadBytesACycle) + kLoadBytes / 64;
-  const double start =
-      Shape::kConsumers == 2 ? 1500 : 0;  // It cannot share a multiprocessor with the last kernel.
+  const double start = Shape::kSmall ? 0 : 1500;  // It cannot share a multiprocessor with the last kernel.
   return start + waves * ceil_div(args.in.columns, Shape::kStageColumns) * stage + kArea / 8;
 }
 
@@ -80,12 +79,11 @@ void run_cheapest(const Launch& launch, const GemmArgs& args) {
   std::array{run<Shapes>...}[std::ranges::min_element(costs) - costs.begin()](launch, args);
 }
 
-// A thread needs a row's whole block of results, so the tiles are one square high.
 template <Operands kOperands>
 void run_to_bytes(const Launch& launch, const GemmArgs& args) {
   if (args.gated) return run<GemmShape<kOperands, Finish::kGatedToBytes, 64, 256, 2, 2>>(launch, args);
   run_cheapest<GemmShape<kOperands, Finish::kToBytes, 64, 128, 1, 1>,
-               GemmShape<kOperands, Finish::kToBytes, 64, 256, 2, 2>>(launch, args);
+               GemmShape<kOperands, Finish::kToBytes, 128, 128, 2, 2, 2>>(launch, args);
 }
 
 }  // namespace fuseline::gpu::sm90

@@ -11,7 +11,6 @@ namespace fuseline::gpu::sm90 {
 // The epilogue takes a tile in squares of this side: down the tile, then across.
 constexpr int kSquare = 64;
 constexpr int kSquareBytes = kSquare * kTileRowBytes;
-constexpr int kResidualSlots = 2;  // Squares. A whole tile's residual would cost the main loop a stage.
 constexpr int kMostStages = 24;
 
 enum class Operands : uint8_t {
@@ -25,30 +24,48 @@ static_assert(kScaleBlock == kTileRowBytes && kScaleRows == kSquare);
 enum class Finish : uint8_t { kPlain, kGated, kRotary, kToBytes, kGatedToBytes };
 
 template <Operands kOperandKind, Finish kFinishKind, int kTileRows, int kTileOutputs, int kConsumerCount,
-          int kClusterSize>
+          int kClusterSize, int kTeamSize = 1>
 struct GemmShape {
   static constexpr Operands kOperands = kOperandKind;
   static constexpr Finish kFinish = kFinishKind;
   static constexpr int kRows = kTileRows;
   static constexpr int kColumns = kTileOutputs;
-  static constexpr int kConsumers = kConsumerCount;  // Warpgroups. One more feeds them.
+  static constexpr int kConsumers =
+      kConsumerCount;  // They take tiles in turn. One more warpgroup feeds them.
   // A cluster's blocks take tiles above each other. Each loads a share of the weights for all of them.
   static constexpr int kCluster = kClusterSize;
-
-  static constexpr int kThreads = (kConsumers + 1) * kWarpgroup;
-  static constexpr int kSquaresDown = kRows / kSquare;
-  static constexpr int kSquares = kSquaresDown * kColumns / kSquare;
-  static_assert(kConsumers == 1 || kSquares % kResidualSlots == 0);
+  // A consumer's warpgroups, which then take one row of squares each. Where arithmetic outside the tensor
+  // cores is the limit, it takes that many warps to hide its latency.
+  static constexpr int kTeam = kTeamSize;
 
   static constexpr bool kTakesBytes = kOperands != Operands::kHalves;
+  static constexpr bool kByBlock = kOperands == Operands::kByteBlocks;
   static constexpr bool kMakesBytes = kFinish == Finish::kToBytes || kFinish == Finish::kGatedToBytes;
   static constexpr bool kGated = kFinish == Finish::kGated || kFinish == Finish::kGatedToBytes;
+
+  static constexpr int kWarpgroups = kConsumers * kTeam;
+  static constexpr int kThreads = (kWarpgroups + 1) * kWarpgroup;
+  static constexpr bool kSmall = kWarpgroups == 1;  // Two blocks fit on a multiprocessor.
+  // Of a thread in other blocks, where the feeders lend theirs.
+  static constexpr int kFeederRegisters = kWarpgroups > 2 ? 32 : kTakesBytes&& kColumns == 192 ? 24 : 40;
+  static constexpr int kRegisters =
+      (65536 / kThreads / 8 * 8 * (kWarpgroups + 1) - kFeederRegisters) / kWarpgroups / 8 * 8;
+
+  // Of a warpgroup.
+  static constexpr int kSquaresDown = kRows / kSquare / kTeam;
+  static constexpr int kSquares = kSquaresDown * kColumns / kSquare;
+  static_assert(kTeam == 1 || kSquaresDown == 1);
+
   static constexpr int kStageColumns = kTakesBytes ? kTileRowBytes : kTileColumns;
-  // Two such blocks share a multiprocessor, with no room for the residual's slots: it takes a stage.
-  static constexpr bool kByBlock = kOperands == Operands::kByteBlocks;
-  static constexpr int kStagesAtMost = kByBlock ? 1024 / kRows : kMostStages;
-  // Of a consumer, if the feeders lend it theirs.
-  static constexpr int kRegisters = kConsumers == 2 ? 232 : kSquares > 2 || kMakesBytes ? 216 : 0;
+  static constexpr int kStagesAtMost = !kByBlock ? kMostStages : kSmall ? 8 : 4;
+  static constexpr int kNoteSlots = kSmall ? 1 : 2 * kConsumers;
+  // In squares. More than two cost the main loop a stage, but one of bytes is too short to hide their
+  // latency.
+  static constexpr int kResidualSlots = kTeam > 1                ? kTeam* kSquares
+                                        : !kTakesBytes || kSmall ? 2
+                                        : kSquares == 6          ? 3
+                                                                 : 4;
+  static_assert(kSmall || kTeam * kSquares % kResidualSlots == 0);
 };
 
 template <typename Shape>
@@ -152,20 +169,22 @@ struct alignas(16) TileNotes : OwnNotes<Shape>, ByteNotes<Shape> {
 template <typename Shape>
 struct alignas(1024) GemmShared {
   uint64_t stage_barriers[2 * kMostStages];
-  uint64_t notes_barriers[2 * Shape::kConsumers];
+  uint64_t notes_barriers[2 * Shape::kNoteSlots];
   // A consumer has "full" barriers of its own: it may come to them several phases after its last visit.
-  uint64_t residual_full[Shape::kConsumers * kResidualSlots];
-  uint64_t residual_empty[kResidualSlots];
-  TileNotes<Shape> notes[Shape::kConsumers];
-  alignas(
-      16) float block_scales[Shape::kByBlock ? Shape::kStagesAtMost : 1][Shape::kByBlock ? Shape::kRows : 1];
+  uint64_t residual_full[Shape::kConsumers * Shape::kResidualSlots];
+  uint64_t residual_empty[Shape::kResidualSlots];
+  TileNotes<Shape> notes[Shape::kNoteSlots];
+  alignas(16) float block_scales[Shape::kByBlock ? 2 * Shape::kStagesAtMost : 1]
+                                [Shape::kByBlock ? Shape::kRows : 1];
 
   __device__ Ring stage_ring(const GemmSetup& setup) {
     return {shared_address(stage_barriers), setup.stages};
   }
-  __device__ Ring notes_ring() { return {shared_address(notes_barriers), Shape::kConsumers}; }
+  // Laps take turns, since a stage is released before its scales have surely been read.
+  __device__ float* scales_of(const Ring& stage) { return block_scales[2 * stage.stage + stage.lap]; }
+  __device__ Ring notes_ring() { return {shared_address(notes_barriers), Shape::kNoteSlots}; }
   __device__ Barrier full(int consumer, int slot) {
-    return {shared_address(residual_full + consumer * kResidualSlots + slot)};
+    return {shared_address(residual_full + consumer * Shape::kResidualSlots + slot)};
   }
   __device__ Barrier empty(int slot) { return {shared_address(residual_empty + slot)}; }
   __device__ uint8_t* residual(int slot) {

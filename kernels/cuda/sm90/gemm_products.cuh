@@ -14,17 +14,17 @@ __device__ __forceinline__ void release_stage(Barrier empty) {
     Shape::kCluster == 1 ? empty.arrive() : empty.arrive_at(block);
 }
 
-// Sums a tile's upper kSquaresDown squares. `hand_over` is called once the last products are under way.
+// Sums kSquaresDown of a tile's rows of squares. `hand_over` is called once the last products are under way.
 template <typename T, typename Shape, int kSquaresDown, typename Sums, typename HandOver>
-__device__ __forceinline__ void multiply_tile(const GemmSetup& setup, Operand stages, Ring ring, Sums& sums,
-                                              HandOver hand_over) {
+__device__ __forceinline__ void multiply_tile(const GemmSetup& setup, Operand stages, Ring ring,
+                                              int first_row, Sums& sums, HandOver hand_over) {
   Barrier previous = {};
   int k = 0;
   // If there were a way around the loop, ptxas would serialise the products.
 #pragma unroll 1
   do {
-    const Operand in = stages.plus(ring.stage * setup.stage_bytes);
-    const Operand weights = in.plus(setup.in_bytes);
+    const Operand stage = stages.plus(ring.stage * setup.stage_bytes);
+    const Operand in = stage.plus(first_row * kTileRowBytes), weights = stage.plus(setup.in_bytes);
     ring.wait_until_full();
     begin_products();
 #pragma unroll
@@ -47,37 +47,35 @@ __device__ __forceinline__ void multiply_tile(const GemmSetup& setup, Operand st
 }
 
 // The same where each stage has scales of its own, so that its integer sums must be scaled before the next
-// stage's join them. The tensor cores wait meanwhile, unless the multiprocessor's other block keeps them
-// busy.
-template <typename Shape, int kSquaresDown>
+// stage's join them. Meanwhile the rest of the team keeps the tensor cores busy.
+template <typename Shape>
 __device__ __forceinline__ void multiply_blocks(const GemmSetup& setup, Operand stages, Ring ring,
-                                                const GemmShared<Shape>& shared, TileSums<Shape>& sums) {
+                                                int first_row, GemmShared<Shape>& shared,
+                                                float (&sums)[Shape::kColumns / 2]) {
   int part[Shape::kColumns / 2] = {};
   int k = 0;
 #pragma unroll 1
   do {
-    const Operand in = stages.plus(ring.stage * setup.stage_bytes);
-    const Operand weights = in.plus(setup.in_bytes);
+    const Operand stage = stages.plus(ring.stage * setup.stage_bytes);
+    const Operand in = stage.plus(first_row * kTileRowBytes), weights = stage.plus(setup.in_bytes);
     ring.wait_until_full();
+    pin(part);
+    begin_products();
 #pragma unroll
-    for (int b = 0; b < kSquaresDown; ++b) {
-      pin(part);
-      begin_products();
-#pragma unroll
-      for (int bytes = 0; bytes < kTileRowBytes; bytes += kProductBytes)
-        multiply<Int8>(part, in.plus(b * kSquareBytes + bytes), weights.plus(bytes), bytes > 0);
-      commit_products();
-      const float* own = shared.block_scales[ring.stage] + b * kSquare + own_row();
-      const float scales[] = {own[0], own[8]};
-      wait_for_products<0>();
-      pin(part);
-      if (b == kSquaresDown - 1) release_stage<Shape>(ring.empty());
-#pragma unroll
-      for (int i = 0; i < Shape::kColumns / 2; ++i)
-        sums[b][i] = fmaf(static_cast<float>(part[i]), scales[i / 2 % 2], sums[b][i]);
-      pin(sums[b]);
-    }
+    for (int bytes = 0; bytes < kTileRowBytes; bytes += kProductBytes)
+      multiply<Int8>(part, in.plus(bytes), weights.plus(bytes), bytes > 0);
+    commit_products();
+    const float* own = shared.scales_of(ring) + first_row + own_row();
+    const float scales[] = {own[0], own[8]};
+    const Barrier empty = ring.empty();
     ring.advance();
+    wait_for_products<0>();
+    pin(part);
+    release_stage<Shape>(empty);
+#pragma unroll
+    for (int i = 0; i < Shape::kColumns / 2; ++i)
+      sums[i] = fmaf(static_cast<float>(part[i]), scales[i / 2 % 2], sums[i]);
+    pin(sums);
   } while (++k < setup.depth);
 }
 
@@ -85,22 +83,22 @@ __device__ __forceinline__ void multiply_blocks(const GemmSetup& setup, Operand 
 // product.
 template <typename T, typename Shape, typename TakeTurn, typename HandOver>
 __device__ __forceinline__ void sum_tile(const GemmArgs& args, const GemmSetup& setup,
-                                         const GemmShared<Shape>& shared, Ring ring, bool halved,
+                                         GemmShared<Shape>& shared, Ring ring, int first_row, bool halved,
                                          TileSums<Shape>& sums, TakeTurn take_turn, HandOver hand_over) {
   const Operand stages = Operand::at(shared_address(&shared) + setup.stages_at);
   const auto multiply_as = [&]<typename Element>(Element, auto& into) {
     // Sums that the first product merely ignored would count as live all through the epilogue, and spill.
     clear(into);
     take_turn();
-    if (halved) return multiply_tile<Element, Shape, 1>(setup, stages, ring, into, hand_over);
-    multiply_tile<Element, Shape, Shape::kSquaresDown>(setup, stages, ring, into, hand_over);
+    if (halved) return multiply_tile<Element, Shape, 1>(setup, stages, ring, first_row, into, hand_over);
+    multiply_tile<Element, Shape, Shape::kSquaresDown>(setup, stages, ring, first_row, into, hand_over);
   };
   if constexpr (Shape::kOperands == Operands::kHalves) {
     multiply_as(T{}, sums);
   } else if constexpr (Shape::kOperands == Operands::kByteBlocks) {
     clear(sums);
-    if (halved) return multiply_blocks<Shape, 1>(setup, stages, ring, shared, sums);
-    multiply_blocks<Shape, Shape::kSquaresDown>(setup, stages, ring, shared, sums);
+    static_assert(Shape::kSquaresDown == 1 && Shape::kConsumers == 1);
+    multiply_blocks(setup, stages, ring, first_row, shared, sums[0]);
   } else if (args.in_bytes.type == ByteType::kFp8) {
     multiply_as(Fp8{}, sums);
   } else {

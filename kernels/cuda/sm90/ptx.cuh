@@ -98,12 +98,14 @@ __device__ __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-// A hand-over between two warpgroups, on a named barrier from 1 to 15.
+// A hand-over between two halves of kThreads, on a named barrier from 1 to 15.
+template <int kThreads>
 __device__ __forceinline__ void await_turn(int name) {
-  asm volatile("bar.sync %0, 256;" ::"r"(name) : "memory");
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
 }
+template <int kThreads>
 __device__ __forceinline__ void give_turn(int name) {
-  asm volatile("bar.arrive %0, 256;" ::"r"(name) : "memory");
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
 }
 
 template <int kCount>
