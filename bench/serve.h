@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -10,10 +11,15 @@
 
 namespace fuseline {
 
+enum class BenchProtocol : uint8_t { kNative, kKserve, kTeiGrpc, kTeiHttp, kOpenai };
+
 // Each has the flag of its name.
 struct ServeBenchOptions {
-  std::string target = "127.0.0.1:8001";
-  std::string model;  // May be empty where one model takes the inputs.
+  BenchProtocol protocol = BenchProtocol::kNative;
+  std::string target;  // Empty for a Fuseline on this machine, at its default port.
+  std::string api_key;
+  std::string model;      // May be empty where one model takes the inputs.
+  std::string tokenizer;  // A hub id or a folder, to count tokens where the protocol is not our own.
 
   // What to send: at most one of these three. With none, a few sentences of our own.
   std::filesystem::path texts;   // A text a line.
@@ -26,7 +32,9 @@ struct ServeBenchOptions {
   std::vector<int> concurrency;
   std::vector<int> rate;  // Calls a second.
 
-  int connections = 0;  // 0: one for every 32 calls in flight or 5,000 calls a second.
+  // 0: one for every 32 calls in flight or 5,000 calls a second. Over HTTP, where each call in flight needs a
+  // connection of its own, these are threads.
+  int connections = 0;
   Duration duration = std::chrono::seconds(5);
   Duration warm_up = std::chrono::seconds(1);
   std::filesystem::path json;

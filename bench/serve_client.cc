@@ -1,65 +1,66 @@
 #include "bench/serve_client.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/support/proto_buffer_reader.h>
-
+#include <algorithm>
 #include <chrono>
 #include <future>
-#include <utility>
 
-#include "base/status.h"
+#include "base/ascii.h"
+#include "server/escape.h"
 
-namespace fuseline {
-namespace {
+namespace fuseline::driver {
 
-std::shared_ptr<grpc::Channel> open_channel(const std::string& target) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // Or all channels would share one connection.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // A retry would hide a failure, and costs on every call.
-  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
-  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
-}
-
-}  // namespace
-
-grpc::ByteBuffer to_buffer(const std::string& bytes) {
-  const grpc::Slice slice(bytes);
-  return {&slice, 1};
-}
-
-Connection::Connection(std::string target) : target_(std::move(target)), stub_(open_channel(target_)) {
-  call(kHealthCheck, to_buffer(""));
-}
-
-grpc::ByteBuffer Connection::call(const std::string& method, const grpc::ByteBuffer& request) {
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() +
-                       std::chrono::seconds(method == kHealthCheck ? 20 : 600));
-  grpc::ByteBuffer reply;
-  const auto done = std::make_shared<std::promise<grpc::Status>>();
-  std::future<grpc::Status> ended = done->get_future();
-  stub_.UnaryCall(&context, method, {}, &request, &reply,
-                  [done](grpc::Status status) { done->set_value(std::move(status)); });
-  const grpc::Status status = ended.get();
-  if (status.ok()) return reply;
-  if (method == kHealthCheck) {
-    fail(Code::kUnavailable, "no server answers at {} ({}); start `fuseline serve`, or give its --target",
-         target_, status.error_message());
+Target parse_target(const ServeBenchOptions& options) {
+  const bool openai = options.protocol == BenchProtocol::kOpenai;
+  Target target{.http = openai || options.protocol == BenchProtocol::kTeiHttp, .api_key = options.api_key};
+  if (options.protocol == BenchProtocol::kTeiGrpc) {
+    if (!std::ranges::all_of(options.model, [](char c) { return c >= ' ' && c <= '~'; })) {
+      fail(Code::kInvalidArgument, "--model must be ASCII for tei-grpc, which sends it as metadata");
+    }
+    target.model = options.model;
   }
-  fail(Code::kInvalidArgument, "{} failed a call of {}: {}", target_, method.substr(method.rfind('/') + 1),
-       status.error_message());
-}
 
-void Connection::call(const std::string& method, const grpc::ByteBuffer& request,
-                      google::protobuf::Message& reply) {
-  grpc::ByteBuffer bytes = call(method, request);
-  grpc::ProtoBufferReader reader(&bytes);
-  if (!reply.ParseFromZeroCopyStream(&reader)) {
-    fail(Code::kDataLoss, "{} sent a reply to {} that cannot be parsed", target_, method);
+  const std::string usual = target.http ? "127.0.0.1:8000" : "127.0.0.1:8001";
+  std::string_view rest = options.target.empty() ? usual : options.target;
+  const bool url = ascii_lower(rest).starts_with("http://");
+  if (url) rest.remove_prefix(7);
+  const std::string_view authority = rest.substr(0, rest.find('/'));
+  const size_t colon = authority.ends_with(']') ? std::string_view::npos : authority.rfind(':');
+  target.host = authority.substr(0, colon);
+  target.port = colon != std::string_view::npos ? authority.substr(colon + 1) : url ? "80" : "";
+
+  rest.remove_prefix(authority.size());
+  while (rest.ends_with('/')) rest.remove_suffix(1);
+  if (openai && rest.ends_with("/v1")) rest.remove_suffix(3);  // As OpenAI's clients have their base URL.
+  target.prefix = rest;
+
+  const bool is_port = !target.port.empty() && target.port.size() <= 5 &&
+                       target.port.find_first_not_of("0123456789") == std::string::npos &&
+                       std::stoi(target.port) <= 65535;
+  if (target.host.empty() || !is_port || (!target.http && !rest.empty())) {
+    fail(Code::kInvalidArgument, "--target must be HOST:PORT{}, with no TLS, but is \"{}\"",
+         target.http ? " or http://HOST:PORT/PREFIX" : "", options.target);
   }
+  return target;
 }
 
-}  // namespace fuseline
+std::vector<std::string> Client::call(const Payload& payload) {
+  std::vector<std::string> replies;
+  const auto done = std::make_shared<std::promise<Status>>();
+  std::future<Status> ended = done->get_future();
+  start(payload, &replies, [done](const Status& status) { done->set_value(status); });
+  const std::chrono::seconds patience(payload.inputs > 0 ? 600 : 20);
+  const bool late = ended.wait_for(patience) == std::future_status::timeout;
+  if (late) cancel_all();
+
+  const Status status = ended.get();
+  if (status.ok() && !replies.empty()) return replies;
+  fail(Code::kInvalidArgument, "{} failed a call of {}: {}", target_.address(), payload.method,
+       late || status.ok() ? "no reply came" : abridged(status.message, 1000));
+}
+
+void Client::fail_to_connect(std::string_view reason) const {
+  fail(Code::kUnavailable, "no server answers at {} ({}); start one, or give its --target and --protocol",
+       target_.address(), reason);
+}
+
+}  // namespace fuseline::driver

@@ -1,49 +1,87 @@
-// The load generator's side of a connection. Requests are serialised once, and replies under load are not
+// The load generator's side of gRPC and HTTP. Requests are serialised once, and replies under load are not
 // parsed, since the generator may share the server's cores.
 #pragma once
 
-#include <google/protobuf/message.h>
-#include <grpcpp/generic/generic_stub.h>
-
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
-namespace fuseline {
+#include "base/status.h"
+#include "bench/serve.h"
+
+namespace fuseline::driver {
 
 inline const std::string kHealthCheck = "/grpc.health.v1.Health/Check";
 
+struct Target {
+  bool http = false;
+  std::string host;  // An IPv6 address is in brackets.
+  std::string port;
+  std::string prefix;  // Goes before the path of each HTTP call.
+  std::string api_key;
+  std::string model;  // For x-model, the metadata by which Fuseline routes TEI's gRPC calls.
+
+  std::string address() const { return host + ':' + port; }
+};
+
+// Throws kInvalidArgument, naming --target.
+Target parse_target(const ServeBenchOptions& options);
+
 struct Payload {
-  grpc::ByteBuffer bytes;  // Copies share the memory.
+  std::string method;  // "/package.Service/Method", or an HTTP path.
+  // Usually one. With several the call is a gRPC stream, and with none an HTTP GET.
+  std::vector<std::string> messages;
   int64_t inputs = 0;
   int64_t tokens = 0;
 };
 
-// Calls to send in turn.
-struct Workload {
-  std::string method;  // As "/package.Service/Method".
-  std::string model;   // Empty for health checks.
-  std::string description;
-  std::vector<Payload> payloads;
-};
-
-grpc::ByteBuffer to_buffer(const std::string& bytes);
-
-// One TCP connection, which the server counts as one caller.
-class Connection {
+// Makes calls, and takes their replies on threads of its own. Destroy it only when no call is open.
+class Client {
  public:
-  // Throws kUnavailable unless a server at `target` answers a health check.
-  explicit Connection(std::string target);
+  // A full queue is kResourceExhausted, and any other failure kUnavailable.
+  using Done = std::function<void(const Status&)>;
 
-  grpc::GenericStub& stub() { return stub_; }
+  explicit Client(Target target) : target_(std::move(target)) {}
+  virtual ~Client() = default;
 
-  // These wait for the reply, and throw with the server's message.
-  grpc::ByteBuffer call(const std::string& method, const grpc::ByteBuffer& request);
-  void call(const std::string& method, const grpc::ByteBuffer& request, google::protobuf::Message& reply);
+  // From any thread, `done` included. The payload must outlive the client's use of it, as must `replies`,
+  // which gets the reply's messages unless it is null.
+  virtual void start(const Payload& payload, std::vector<std::string>* replies, Done done) = 0;
+  virtual void cancel_all() = 0;
+  // The most that were open at once.
+  virtual int connections() const = 0;
+
+  // Waits for the replies, of which there is at least one. Throws with the server's message.
+  std::vector<std::string> call(const Payload& payload);
+
+  // The same for one protobuf message each way.
+  template <typename Reply, typename Request>
+  Reply ask(const std::string& method, const Request& request) {
+    Reply reply;
+    if (!reply.ParseFromString(call({method, {request.SerializeAsString()}}).front())) {
+      fail(Code::kDataLoss, "{} sent a reply to {} that cannot be parsed", target_.address(), method);
+    }
+    return reply;
+  }
+
+  const Target& target() const { return target_; }
+
+ protected:
+  [[noreturn]] void fail_to_connect(std::string_view reason) const;
 
  private:
-  std::string target_;
-  grpc::GenericStub stub_;
+  Target target_;
 };
 
-}  // namespace fuseline
+// Each throws kUnavailable unless a server answers. A gRPC client is one connection, which the server counts
+// as one caller; an HTTP client keeps a connection alive for each of its calls in flight.
+std::unique_ptr<Client> connect_grpc(const Target& target);
+std::unique_ptr<Client> connect_http(const Target& target);
+
+inline std::unique_ptr<Client> connect(const Target& target) {
+  return target.http ? connect_http(target) : connect_grpc(target);
+}
+
+}  // namespace fuseline::driver

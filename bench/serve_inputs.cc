@@ -10,7 +10,7 @@
 #include "base/ascii.h"
 #include "base/status.h"
 
-namespace fuseline {
+namespace fuseline::driver {
 namespace {
 
 namespace fs = std::filesystem;
@@ -83,4 +83,4 @@ std::vector<std::string> read_images(const fs::path& folder) {
   return images;
 }
 
-}  // namespace fuseline
+}  // namespace fuseline::driver

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace fuseline {
+namespace fuseline::driver {
 
 // The file's first few thousand lines that are not blank, or for an empty path some sentences of our own.
 // Throws kInvalidArgument if there is none, or one is not UTF-8.
@@ -15,4 +15,4 @@ std::vector<std::string> read_texts(const std::filesystem::path& file);
 // if there is none.
 std::vector<std::string> read_images(const std::filesystem::path& folder);
 
-}  // namespace fuseline
+}  // namespace fuseline::driver

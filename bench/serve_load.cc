@@ -5,18 +5,17 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
-#include <list>
 #include <mutex>
 #include <thread>
 
 #include "base/thread_pool.h"
 
-namespace fuseline {
+namespace fuseline::driver {
 namespace {
 
 constexpr std::chrono::seconds kPatience(60);
 constexpr std::chrono::microseconds kLongestWake(300);
-// At a fixed rate, a connection's next call waits while this many are open, which bounds the memory.
+// At a fixed rate, a client's next call waits while this many are open, which bounds the memory.
 constexpr size_t kMostOpenCalls = 4096;
 
 TimePoint time_now() { return Clock::real().now(); }
@@ -26,107 +25,86 @@ struct Window {
   TimePoint end;
 };
 
-// A connection, and the thread that takes its replies.
+// One client, and the books of its calls.
 class Sender {
  public:
-  Sender(const std::string& target, const Workload& workload, size_t first_payload)
-      : connection_(target), workload_(workload), next_payload_(first_payload) {}
+  Sender(const Target& target, const Workload& workload, size_t first_payload)
+      : workload_(workload), next_payload_(first_payload), client_(connect(target)) {}
 
   ~Sender() { stop(time_now()); }
   Sender(const Sender&) = delete;
   Sender& operator=(const Sender&) = delete;
 
-  void start(Window window, bool closed_loop) {
-    thread_ = std::thread([this, window, closed_loop] { take_replies(window, closed_loop); });
+  void plan(Window window, bool closed_loop) {
+    window_ = window;
+    closed_loop_ = closed_loop;
   }
 
   bool wait_for_room(TimePoint deadline) {
     std::unique_lock lock(mutex_);
-    return call_ended_.wait_until(lock, deadline, [this] { return open_.size() < kMostOpenCalls; });
+    return call_ended_.wait_until(lock, deadline, [this] { return open_ < kMostOpenCalls; });
   }
 
   void send(TimePoint due) {
     std::unique_lock lock(mutex_);
-    OpenCall& call = open_.emplace_front();
-    call.place = open_.begin();
-    call.due = due;
-    call.payload = &workload_.payloads[next_payload_++ % workload_.payloads.size()];
+    ++open_;
+    const Payload& payload = workload_.payloads[next_payload_++ % workload_.payloads.size()];
     lock.unlock();
-    call.reader =
-        connection_.stub().PrepareUnaryCall(&call.context, workload_.method, call.payload->bytes, &queue_);
-    call.reader->StartCall();
-    call.reader->Finish(&call.reply, &call.status, &call);
+    client_->start(payload, nullptr,
+                   [this, &payload, due](const Status& status) { end(payload, due, status); });
   }
 
   // Waits for the open calls, and cancels those that outlast `deadline`.
   const LoadResult& stop(TimePoint deadline) {
-    if (!thread_.joinable()) return result_;
     std::unique_lock lock(mutex_);
-    while (!call_ended_.wait_until(lock, deadline, [this] { return open_.empty(); })) {
-      for (OpenCall& call : open_) call.context.TryCancel();
+    while (!call_ended_.wait_until(lock, deadline, [this] { return open_ == 0; })) {
+      lock.unlock();
+      client_->cancel_all();
+      lock.lock();
       deadline = time_now() + std::chrono::seconds(1);
     }
-    lock.unlock();
-    queue_.Shutdown();
-    thread_.join();
+    result_.connections = client_->connections();
     return result_;
   }
 
  private:
-  struct OpenCall {
-    grpc::ClientContext context;
-    std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
-    grpc::ByteBuffer reply;
-    grpc::Status status;
-    const Payload* payload = nullptr;
-    TimePoint due;
-    std::list<OpenCall>::iterator place;
-  };
+  void end(const Payload& payload, TimePoint due, const Status& status) {
+    const TimePoint ended = time_now();
+    if (closed_loop_ && ended < window_.end) send(ended);
 
-  void take_replies(Window window, bool closed_loop) {
-    set_thread_name("load");
-    void* tag = nullptr;
-    bool ok = false;
-    while (queue_.Next(&tag, &ok)) {
-      const TimePoint ended = time_now();
-      const OpenCall& call = *static_cast<OpenCall*>(tag);
-      if (ended >= window.begin) record(call, ended, window);
-      if (closed_loop && ended < window.end) send(ended);
-
-      std::list<OpenCall> done;  // Destroyed after the lock is released.
-      const std::scoped_lock lock(mutex_);
-      done.splice(done.end(), open_, call.place);
-      if (open_.empty() || open_.size() + 1 == kMostOpenCalls) call_ended_.notify_all();
-    }
+    const std::scoped_lock lock(mutex_);
+    if (ended >= window_.begin) record(payload, ended - due, ended < window_.end, status);
+    --open_;
+    if (open_ == 0 || open_ + 1 == kMostOpenCalls) call_ended_.notify_all();
   }
 
-  void record(const OpenCall& call, TimePoint ended, Window window) {
-    if (call.status.ok()) {
-      result_.latencies.push_back(ended - call.due);
-      if (ended >= window.end) return;
+  void record(const Payload& payload, Duration latency, bool in_time, const Status& status) {
+    if (status.ok()) {
+      result_.latencies.push_back(latency);
+      if (!in_time) return;
       ++result_.calls;
-      result_.inputs += call.payload->inputs;
-      result_.tokens += call.payload->tokens;
-    } else if (call.status.error_code() == grpc::RESOURCE_EXHAUSTED) {
+      result_.inputs += payload.inputs;
+      result_.tokens += payload.tokens;
+    } else if (status.code == Code::kResourceExhausted) {
       ++result_.refused;
     } else if (result_.failed++ == 0) {
-      result_.first_failure = call.status.error_message();
+      result_.first_failure = status.message;
     }
   }
 
-  Connection connection_;
   const Workload& workload_;
-  grpc::CompletionQueue queue_;
-  LoadResult result_;  // The thread's, until it is joined.
+  Window window_;
+  bool closed_loop_ = false;
 
   std::mutex mutex_;
   std::condition_variable call_ended_;
-  std::list<OpenCall> open_;
+  size_t open_ = 0;
   size_t next_payload_;
-  std::thread thread_;
+  LoadResult result_;
+  std::unique_ptr<Client> client_;
 };
 
-// A thread for each connection, since starting a call takes tens of microseconds.
+// A thread for each client, since starting a call takes tens of microseconds.
 void send_at_rate(std::deque<Sender>& senders, int rate, TimePoint begin, TimePoint end) {
   // Waking late would count against the server, so a thread wakes early, for at most an eighth of its time.
   const Duration early =
@@ -150,6 +128,7 @@ void send_at_rate(std::deque<Sender>& senders, int rate, TimePoint begin, TimePo
 }
 
 void merge(const LoadResult& part, LoadResult& total) {
+  total.connections += part.connections;
   total.calls += part.calls;
   total.inputs += part.inputs;
   total.tokens += part.tokens;
@@ -161,16 +140,16 @@ void merge(const LoadResult& part, LoadResult& total) {
 
 }  // namespace
 
-LoadResult run_load(const std::string& target, const Workload& workload, const Load& load) {
+LoadResult run_load(const Target& target, const Workload& workload, const Load& load) {
   std::deque<Sender> senders;
-  for (int i = 0; i < load.connections; ++i) {
-    senders.emplace_back(target, workload, workload.payloads.size() * i / load.connections);
+  for (int i = 0; i < load.clients; ++i) {
+    senders.emplace_back(target, workload, workload.payloads.size() * i / load.clients);
   }
   const TimePoint begin = time_now();
   const Window window{begin + load.warm_up, begin + load.warm_up + load.duration};
-  for (Sender& sender : senders) sender.start(window, load.rate == 0);
+  for (Sender& sender : senders) sender.plan(window, load.rate == 0);
 
-  for (int i = 0; i < load.concurrency; ++i) senders[i % load.connections].send(time_now());
+  for (int i = 0; i < load.concurrency; ++i) senders[i % load.clients].send(time_now());
   if (load.rate > 0) send_at_rate(senders, load.rate, begin, window.end);
 
   LoadResult result;
@@ -179,4 +158,4 @@ LoadResult run_load(const std::string& target, const Workload& workload, const L
   return result;
 }
 
-}  // namespace fuseline
+}  // namespace fuseline::driver

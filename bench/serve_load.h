@@ -6,20 +6,22 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "bench/serve_client.h"
+#include "bench/serve_workload.h"
 
-namespace fuseline {
+namespace fuseline::driver {
 
 struct Load {
   // One of these is 0.
   int concurrency = 0;  // A closed loop: each reply starts the next call.
   int rate = 0;         // Evenly spaced calls a second, whatever the server does.
-  int connections = 1;
+  int clients = 1;
   Duration warm_up{};
   Duration duration{};
 };
 
 struct LoadResult {
+  int connections = 0;
+
   // Of the calls that succeeded within `duration`.
   int64_t calls = 0;
   int64_t inputs = 0;
@@ -28,12 +30,12 @@ struct LoadResult {
   // Of the calls that ended after the warm-up, however late: leaving out the slowest would flatter a server.
   // At a fixed rate a latency runs from when the call was due, so a stall counts for every call that it held.
   std::vector<Duration> latencies;  // Of those that succeeded, the shortest first.
-  int64_t refused = 0;              // RESOURCE_EXHAUSTED.
+  int64_t refused = 0;              // RESOURCE_EXHAUSTED, or HTTP's 429.
   int64_t failed = 0;               // Any other status.
   std::string first_failure;
 };
 
 // Returns when every call has ended. Those still open a minute after the run are cancelled, and so fail.
-LoadResult run_load(const std::string& target, const Workload& workload, const Load& load);
+LoadResult run_load(const Target& target, const Workload& workload, const Load& load);
 
-}  // namespace fuseline
+}  // namespace fuseline::driver

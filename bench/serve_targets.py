@@ -38,6 +38,7 @@ QUERY_TOKENS = 16
 BULK_TOKENS = 128
 BULK_INPUTS = 256
 BULK_SHARE = 16384 * 4 // 5  # The inputs that one caller may have in a queue of the default size.
+READY = r"gRPC on (\S+), HTTP on (\S+), metrics on (\S+/metrics)"
 
 Figures = dict[str, Any]
 
@@ -61,6 +62,7 @@ class Rig:
     sentences: Path
     pid: int
     address: str
+    http_address: str
     metrics_url: str
     batch_tokens: dict[str, int]
     engine_times: dict[str, float] = field(default_factory=dict)
@@ -97,7 +99,8 @@ class Rig:
         timers = [threading.Timer(at * seconds, lambda: samples.append(self.usage())) for at in (0.6, 1.2)]
         for timer in timers:
             timer.start()
-        figures = self.bench("serve", target=self.address, duration=seconds, warm_up=seconds / 4, **flags)
+        flags = {"target": self.address, "duration": seconds, "warm_up": seconds / 4} | flags
+        figures = self.bench("serve", **flags)
         for timer in timers:
             timer.join()
         wall, cpu, device = (after - before for before, after in zip(*samples))
@@ -115,19 +118,39 @@ class Row:
     load: Figures
 
 
+def full_load(rig: Rig, model: str, tokens: int, **flags: Any) -> Figures:
+    calls = max(
+        16, 12 * rig.batch_tokens[model] // (TEXTS_A_CALL * tokens)
+    )  # A dozen batches' worth, or more.
+    flags |= {"texts": rig.sentences, "tokens": tokens, "inputs": TEXTS_A_CALL}
+    return rig.load(model=model, concurrency=calls, connections=8, **flags)
+
+
 def text_throughput(rig: Rig, model: str, tokens: int, share: float) -> Row:
     batch, engine_ms = rig.full_batch(model, tokens)
     engine = batch / engine_ms * 1e3
-    calls = max(16, 12 * batch // (TEXTS_A_CALL * tokens))  # A dozen batches' worth, or more.
-    load = rig.load(
-        model=model, texts=rig.sentences, tokens=tokens, inputs=TEXTS_A_CALL, concurrency=calls, connections=8
-    )
+    load = full_load(rig, model, tokens)
     ours = load["tokens_per_second"]
     return Row(
         f"{ours:,.0f} tokens/s = {ours / engine:.1%}",
         f"≥ {share:.0%} of {engine:,.0f}",
         ours >= share * engine,
         load,
+    )
+
+
+def http_beside_grpc(rig: Rig, model: str, share: float | None) -> Row:
+    """/v1/embeddings with base64 against the native Embed, on the same texts. They take turns, since a card
+    slows as it warms."""
+    over_http = {"protocol": "openai", "target": rig.http_address, "tokenizer": rig.folders[model]}
+    loads = [full_load(rig, model, 50, **flags) for flags in ({}, over_http, over_http, {})]
+    first, second, third, last = (load["calls_per_second"] for load in loads)
+    http, grpc = (second + third) / 2, (first + last) / 2
+    return Row(
+        f"{http:,.0f} calls/s = {http / grpc:.1%}",
+        f"≥ {share:.0%} of gRPC's {grpc:,.0f}" if share else f"none; gRPC has {grpc:,.0f}",
+        http >= (share or 0) * grpc,
+        loads[2] | {"turns": loads},
     )
 
 
@@ -191,6 +214,8 @@ ROWS: dict[str, Callable[[Rig, str], Row]] = {
     "bert-base 32x512": partial(text_throughput, tokens=512, share=0.9),
     "minilm-l6 32x50": partial(text_throughput, tokens=50, share=0.7),
     "minilm-l6 32x256": partial(text_throughput, tokens=256, share=0.7),
+    "bert-base http": partial(http_beside_grpc, share=0.8),
+    "minilm-l6 http": partial(http_beside_grpc, share=None),
     "minilm-l6 single": single_calls,
     "bert-base idle": idle_latency,
     "minilm-l6 idle": idle_latency,
@@ -222,12 +247,12 @@ def serve(args: argparse.Namespace, models: list[str], scratch: Path) -> Iterato
     log = scratch / "server.log"
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
         try:
-            while not (ready := re.search(r"gRPC on (\S+), metrics on (\S+/metrics)", log.read_text())):
+            while not (ready := re.search(READY, log.read_text())):
                 if server.poll() is not None:
                     sys.exit(f"the server did not start:\n{log.read_text()}")
                 time.sleep(0.05)
             batches = {m: int(n) for m, n in re.findall(r"loaded (\S+) .* (\d+) a batch", log.read_text())}
-            yield Rig(args, scratch, folders, sentences, server.pid, ready[1], ready[2], batches)
+            yield Rig(args, scratch, folders, sentences, server.pid, ready[1], ready[2], ready[3], batches)
         finally:
             server.terminate()
 

@@ -18,6 +18,8 @@ add_executable(fuseline
   serve.cc
   settings.cc
   stop_signal.cc
+  tei_flags.cc
+  tei_model.cc
   values.cc
 )
 target_link_libraries(fuseline PRIVATE fuseline_http fuseline_ui fuseline_server fuseline_hub fuseline_bench fuseline_bench_serve fuseline_cli_parsers)

@@ -32,6 +32,7 @@ void add_command(CLI::App& app, const CommandSyntax& syntax, CommandLine& line) 
       for (const std::string& value : command.get_option("--" + flag.name)->results()) {
         std::string& kept = line.flags[flag.name];
         kept = flag.list && !kept.empty() ? kept + ',' + value : value;
+        if (flag.type.empty() && value.empty()) kept = "true";
       }
     }
   });
@@ -43,17 +44,20 @@ std::string respelled(std::string word) {
   return word;
 }
 
+bool is_flag_of_a_command(const CLI::App& app, const std::string& word) {
+  return word.starts_with('-') && app.get_option_no_throw(word) == nullptr;
+}
+
 }  // namespace
 
 std::variant<CommandLine, int> parse_command_line(int argc, const char* const* argv,
-                                                  const std::vector<CommandSyntax>& commands,
-                                                  const std::string& version) {
-  CLI::App app("Fuseline serves transformer and vision models over gRPC.", "fuseline");
-  app.set_version_flag("--version", "fuseline " + version);
+                                                  const ProgramSyntax& program) {
+  CLI::App app("Fuseline serves transformer and vision models over gRPC and HTTP.", "fuseline");
+  app.set_version_flag("-V,--version", "fuseline " + program.version);
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(38);
   CommandLine line;
-  for (const CommandSyntax& command : commands) add_command(app, command, line);
+  for (const CommandSyntax& command : program.commands) add_command(app, command, line);
 
   const auto* const end = argv + argc;
   const auto* const dashes = std::find(argv + 1, end, std::string_view("--"));  // Only operands follow it.
@@ -62,6 +66,8 @@ std::variant<CommandLine, int> parse_command_line(int argc, const char* const* a
   if (!words.empty() && words.front() == "help") {
     words.erase(words.begin());
     words.emplace_back("--help");
+  } else if (words.empty() ? program.implied_alone : is_flag_of_a_command(app, words.front())) {
+    words.insert(words.begin(), program.implied_command);
   }
   std::ranges::reverse(words);  // As CLI11 takes them.
   try {

@@ -28,6 +28,13 @@ struct CommandSyntax {
   std::string footer;
 };
 
+struct ProgramSyntax {
+  std::string version;
+  std::vector<CommandSyntax> commands;
+  std::string implied_command;  // Meant by arguments that begin with a flag.
+  bool implied_alone = false;   // And by no arguments at all.
+};
+
 struct CommandLine {
   std::string command;
   std::vector<std::string> operands;
@@ -36,7 +43,6 @@ struct CommandLine {
 
 // Returns an exit status instead if it has printed the help, the version or a mistake.
 std::variant<CommandLine, int> parse_command_line(int argc, const char* const* argv,
-                                                  const std::vector<CommandSyntax>& commands,
-                                                  const std::string& version);
+                                                  const ProgramSyntax& program);
 
 }  // namespace fuseline

@@ -22,6 +22,7 @@ ModelFolder fetch_with_progress(const ModelSpec& spec, const Settings& settings,
   if (log_enabled(LogLevel::kInfo)) {
     options.on_progress = settings.log_format == LogFormat::kJson ? progress_logger() : progress_printer();
   }
+  options.settings = settings.hub;
   ModelFolder folder = fetch_model(spec, options);
   if (!folder.warning.empty()) write_log(LogLevel::kWarning, folder.warning);
   return folder;

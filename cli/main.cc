@@ -15,6 +15,9 @@ std::vector<CommandSyntax> commands() {
   const std::string variables = "Each flag can be set by a variable too: --log-level by FUSELINE_LOG_LEVEL.";
   return {
       {"serve", "Serve models over gRPC", "MODEL", model, flags_of("serve"), variables},
+      {"tei", "Serve a model with TEI's flags. The word may be left out: fuseline --model-id M", "", "",
+       flags_of("tei"),
+       "TEI's flags have TEI's variables, as MODEL_ID, and those of serve have theirs, as FUSELINE_DEVICE."},
       {"download", "Put models in the cache, and print their folders", "MODEL", model, flags_of("download"),
        variables},
       {"bench", "Time models or kernels on random weights, or load a running server", "SUITE",
@@ -53,7 +56,7 @@ int run(const CommandLine& line) {
   }
 
   try {
-    if (line.command == "serve") return serve(settings);
+    if (line.command == "serve" || line.command == "tei") return serve(settings);
     if (line.command == "download") return download(settings);
     return bench(line.operands.front(), settings);
   } catch (...) {
@@ -67,7 +70,11 @@ int run(const CommandLine& line) {
 
 int main(int argc, char** argv) {
   const auto parsed =
-      fuseline::parse_command_line(argc, argv, fuseline::commands(), std::string(fuseline::version()));
+      fuseline::parse_command_line(argc, argv,
+                                   {.version = std::string(fuseline::version()),
+                                    .commands = fuseline::commands(),
+                                    .implied_command = "tei",
+                                    .implied_alone = !fuseline::environment("MODEL_ID").empty()});
   const auto* line = std::get_if<fuseline::CommandLine>(&parsed);
   return line != nullptr ? fuseline::run(*line) : std::get<int>(parsed);
 }

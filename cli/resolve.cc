@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "cli/config_file.h"
+#include "cli/tei.h"
 #include "cli/values.h"
 #include "hub/files.h"
 
@@ -35,20 +36,45 @@ void apply_config(const ConfigFile::Values& values, const std::string& place, bo
   }
 }
 
-void apply_flag_or_variable(const Setting& setting, const CommandLine& line, Settings& settings) {
-  if (!setting.taken_by(line.command)) return;
-  const std::string& name = setting.flag.name;
-  const std::string variable = variable_name(name);
-  const std::string value = environment(variable);
-  if (const auto flag = line.flags.find(name); flag != line.flags.end()) {
-    apply(setting, "--" + name, flag->second, settings);
-  } else if (name.ends_with("-port") && value.starts_with("tcp://")) {
+void apply_variable(const Setting& setting, const std::string& variable, Settings& settings) {
+  const char* raw = std::getenv(variable.c_str());
+  const std::string value = raw != nullptr && setting.verbatim ? raw : environment(variable);
+  if (raw == nullptr || (value.empty() && !setting.verbatim)) return;
+  if (variable.ends_with("PORT") && value.starts_with("tcp://")) {
     settings.warnings.push_back(
         text("ignoring {}={}, which Kubernetes sets for a Service of that name", variable, value));
-  } else if (const char* raw = std::getenv(variable.c_str()); raw != nullptr && setting.verbatim) {
-    apply(setting, variable, raw, settings);
-  } else if (!value.empty()) {
+  } else if (setting.takes_variable == nullptr || setting.takes_variable(value)) {
     apply(setting, variable, value, settings);
+  }
+}
+
+// The flags and variables whose names begin with one of `stems`. Of two that set the same, the later wins.
+void apply_outer(const CommandLine& line, std::initializer_list<std::string_view> stems, Settings& settings) {
+  const auto wanted = [&](const Setting& setting) {
+    return std::ranges::any_of(stems, [&](auto stem) { return setting.flag.name.starts_with(stem); });
+  };
+  const bool tei = line.command == "tei";
+  std::vector<const Setting*> ours;
+  std::vector<const Setting*> theirs;
+  for (const Setting& setting : all_settings()) {
+    if (wanted(setting) && setting.taken_by(tei ? "serve" : line.command)) ours.push_back(&setting);
+  }
+  for (const Setting& setting : tei_settings()) {
+    if (wanted(setting) && tei) theirs.push_back(&setting);
+  }
+
+  // An image sets our variables, and its user TEI's.
+  for (const auto& [list, prefix] : {std::pair(&ours, "FUSELINE_"), std::pair(&theirs, "")}) {
+    for (const Setting* setting : *list) {
+      const std::string& name = setting->flag.name;
+      if (!line.flags.contains(name)) apply_variable(*setting, variable_name(name, prefix), settings);
+    }
+  }
+  for (const auto* list : {&theirs, &ours}) {
+    for (const Setting* setting : *list) {
+      const auto flag = line.flags.find(setting->flag.name);
+      if (flag != line.flags.end()) apply(*setting, "--" + flag->first, flag->second, settings);
+    }
   }
 }
 
@@ -83,8 +109,12 @@ std::vector<std::string> named_models(const CommandLine& line) {
 void add_models(const CommandLine& line, const ConfigFile& config, const std::string& path,
                 Settings& settings) {
   std::vector<ServedModel>& models = settings.models;
-  for (const std::string& model : named_models(line))
-    models.push_back({parse_model_spec(model), settings.model});
+  if (line.command == "tei") {
+    models.push_back(finish_tei_settings(settings));
+  } else {
+    for (const std::string& model : named_models(line))
+      models.push_back({parse_model_spec(model), settings.model});
+  }
   const auto named = std::ssize(models);
   for (const ConfigFile::Entry& entry : config.models) {
     Settings own{.model = settings.model};
@@ -92,7 +122,7 @@ void add_models(const CommandLine& line, const ConfigFile& config, const std::st
     ServedModel model{parse_model_spec(entry.model), own.model};
     // The file may give options to a model that the command line names too.
     const auto twin = std::find_if(models.begin(), models.begin() + named, [&](const ServedModel& other) {
-      return other.spec.name == model.spec.name && same_source(other.spec, model.spec);
+      return !other.as_tei && other.spec.name == model.spec.name && same_source(other.spec, model.spec);
     });
     if (twin != models.begin() + named) {
       *twin = std::move(model);
@@ -114,24 +144,20 @@ std::string environment(const std::string& name) {
 }
 
 void resolve_settings(const CommandLine& line, Settings& settings) {
-  const auto apply_outer = [&](std::string_view prefix) {
-    for (const Setting& setting : all_settings()) {
-      if (setting.flag.name.starts_with(prefix)) apply_flag_or_variable(setting, line, settings);
-    }
-  };
   if (line.command == "bench") {
     check_suite(line);
-    apply_outer("");
+    apply_outer(line, {""}, settings);
     return;
   }
 
-  apply_outer("log-");  // First as well, for what goes wrong below.
+  if (line.command == "tei") begin_tei_settings(settings);
+  apply_outer(line, {"log-", "json-output"}, settings);  // First as well, for what goes wrong below.
   const bool flagged = line.flags.contains("config");
   const std::string path = flagged ? line.flags.at("config") : environment(variable_name("config"));
   const ConfigFile config =
       flagged || !path.empty() ? read_config_file(hub::expand_home(path)) : ConfigFile{};
   apply_config(config.values, path, /*one_model=*/false, settings);
-  apply_outer("");
+  apply_outer(line, {""}, settings);
   add_models(line, config, path, settings);
 }
 

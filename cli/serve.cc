@@ -1,11 +1,13 @@
 #include <atomic>
 #include <cstdio>
+#include <optional>
 #include <set>
 
 #include "cli/commands.h"
 #include "cli/example_call.h"
 #include "cli/resolve.h"
 #include "cli/stop_signal.h"
+#include "cli/tei.h"
 #include "server/http/http_server.h"
 #include "server/metrics_server.h"
 #include "server/ui/page.h"
@@ -49,7 +51,11 @@ struct Port {
   ListenAddress address;
 };
 
-void check_ports(const std::vector<Port>& ports) {
+void check_ports(const Settings& settings, const std::string& ip) {
+  std::vector<Port> ports = {
+      {settings.tei.model_id.empty() ? "--http-port" : "--port", {ip, settings.http.address.port}}};
+  if (settings.grpc_port) ports.push_back({"--grpc-port", {ip, *settings.grpc_port}});
+  if (settings.metrics_port) ports.push_back({"--metrics-port", {ip, *settings.metrics_port}});
   for (auto port = ports.begin(); port != ports.end(); ++port) {
     for (auto other = ports.begin(); other != port; ++other) {
       if (port->address.port == 0 || port->address.port != other->address.port) continue;
@@ -95,7 +101,7 @@ void load(Engine& engine, const ServedModel& served, const Settings& settings, c
   const TimePoint start = Clock::real().now();
   const ModelInfo& model = engine.load(
       {.name = served.spec.name, .folder = folder.path, .id = served.spec.id, .commit = folder.commit},
-      served.options,
+      served.as_tei ? as_tei_reads(folder.path, settings.tei, served.options) : served.options,
       {.note = info,
        .warn = [](std::string_view message) { write_log(LogLevel::kWarning, message); },
        .stop = stop});
@@ -142,15 +148,7 @@ int serve(const Settings& settings) {
   // Whatever can be found wrong at once is, rather than after a download.
   check_names(settings.models);
   const std::string ip = resolve_host(settings.host);
-  const GrpcOptions grpc_options{.address = ListenAddress{ip, settings.grpc_port},
-                                 .max_message_bytes = settings.max_message_bytes};
-  const ListenAddress metrics_address{ip, settings.metrics_port};
-  HttpOptions http_options = settings.http;
-  http_options.files = ui_files();
-  http_options.address.ip = ip;
-  check_ports({{"--http-port", http_options.address},
-               {"--grpc-port", *grpc_options.address},
-               {"--metrics-port", metrics_address}});
+  check_ports(settings, ip);
 
   Metrics metrics;
   Supervisor supervisor(metrics, stop);
@@ -174,12 +172,22 @@ int serve(const Settings& settings) {
   engine.start();
 
   Gateway gateway(settings.gateway, engine, metrics);
-  const MetricsServer metrics_server(metrics_address, metrics, engine);
+  std::optional<MetricsServer> metrics_server;
+  if (settings.metrics_port)
+    metrics_server.emplace(ListenAddress{ip, *settings.metrics_port}, metrics, engine);
+  GrpcOptions grpc_options{.max_message_bytes = settings.max_message_bytes};
+  if (settings.grpc_port) grpc_options.address = {ip, *settings.grpc_port};
   GrpcServer grpc_server(grpc_options, gateway);
+  // The HTTP port answers gRPC and /metrics too, so it is the only one that must be open.
+  HttpOptions http_options = settings.http;
+  http_options.address.ip = ip;
+  http_options.files = ui_files();
+  http_options.on_http2 = [&grpc_server](int socket) { grpc_server.adopt(socket); };
   const HttpServer http_server(http_options, gateway);
   info(text("ready: gRPC on {}, HTTP on http://{}, metrics on http://{}/metrics",
-            grpc_server.address()->to_string(), http_server.address().to_string(),
-            metrics_server.address().to_string()));
+            grpc_server.address().value_or(http_server.address()).to_string(),
+            http_server.address().to_string(),
+            (metrics_server ? metrics_server->address() : http_server.address()).to_string()));
   print_examples(engine, http_server, settings);
   stop.wait();
   drain(gateway, grpc_server, settings.drain_timeout);

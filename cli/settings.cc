@@ -7,6 +7,7 @@
 
 #include "base/ascii.h"
 #include "cli/resolve.h"
+#include "cli/tei.h"
 #include "cli/values.h"
 #include "hub/files.h"
 
@@ -26,6 +27,11 @@ std::vector<int> parse_ints(std::string_view value, int least, int most) {
   std::vector<int> numbers;
   for (const std::string_view part : split_list(value)) numbers.push_back(parse_int(part, least, most));
   return numbers;
+}
+
+std::optional<int> parse_extra_port(std::string_view value) {
+  if (ascii_lower(trimmed(value)) == "none") return std::nullopt;
+  return parse_int(value, 0, 65535);
 }
 
 Duration parse_timeout(std::string_view value) {
@@ -59,20 +65,23 @@ std::vector<Setting> make_settings() {
   return {
       {{"host", "ADDRESS", "Where to listen: 127.0.0.1 (the default), ::1, a host name, or 0.0.0.0 for all"},
        "serve",
-       [](Settings& s, Text v) { s.host = trimmed(v); }},
-      {{"http-port", "PORT", "Default 8000; 0 takes a free port"},
+       [](Settings& s, Text v) {
+         s.host = trimmed(v);
+         s.host_given = true;
+       }},
+      {{"http-port", "PORT", "It answers gRPC and /metrics too. Default 8000; 0 takes a free port"},
        "serve",
        [](Settings& s, Text v) { s.http.address.port = parse_int(v, 0, 65535); }},
-      {{"grpc-port", "PORT", "Default 8001; 0 takes a free port"},
+      {{"grpc-port", "PORT", "Default 8001; 0 takes a free port, and none opens none"},
        "serve",
-       [](Settings& s, Text v) { s.grpc_port = parse_int(v, 0, 65535); }},
-      {{"metrics-port", "PORT", "For GET /metrics. Default 8002; 0 takes a free port"},
+       [](Settings& s, Text v) { s.grpc_port = parse_extra_port(v); }},
+      {{"metrics-port", "PORT", "For GET /metrics. Default 8002; 0 takes a free port, and none opens none"},
        "serve",
-       [](Settings& s, Text v) { s.metrics_port = parse_int(v, 0, 65535); }},
+       [](Settings& s, Text v) { s.metrics_port = parse_extra_port(v); }},
       // An empty variable is more likely a secret that went missing than a wish for an open server.
       {.flag = {"api-key", "KEY", "What calls must carry, as \"Authorization: Bearer KEY\". Default: none"},
        .commands = "serve bench",
-       .set = [](Settings& s, Text v) { s.gateway.api_key = parse_secret(v); },
+       .set = [](Settings& s, Text v) { s.load.api_key = s.gateway.api_key = parse_secret(v); },
        .suites = "serve",
        .verbatim = true,
        .secret = true},
@@ -198,7 +207,14 @@ std::vector<Setting> make_settings() {
                  [](Settings& s, Text v) { s.bench.cases = v; }),
       for_suites(kDeviceSuites, {"kernels", "", "Under each case, show its time by kernel"},
                  [](Settings& s, Text v) { s.bench.kernels = parse_switch(v); }),
-      for_suites("serve", {"target", "HOST:PORT", "The server's gRPC address. Default 127.0.0.1:8001"},
+      for_suites("serve", {"protocol", "NAME", "native (the default), kserve, tei-grpc, tei-http or openai"},
+                 [](Settings& s, Text v) {
+                   s.load.protocol = static_cast<BenchProtocol>(
+                       parse_choice(v, {"native", "kserve", "tei-grpc", "tei-http", "openai"}));
+                 }),
+      for_suites("serve", {"tokenizer", "MODEL", "A hub id or a folder, to count tokens for other protocols"},
+                 [](Settings& s, Text v) { s.load.tokenizer = trimmed(v); }),
+      for_suites("serve", {"target", "HOST:PORT", "Or a URL. Default 127.0.0.1:8001, and port 8000 for HTTP"},
                  [](Settings& s, Text v) { s.load.target = trimmed(v); }),
       for_suites("serve", {"model", "NAME", "Needed where several models take the inputs"},
                  [](Settings& s, Text v) { s.load.model = trimmed(v); }),
@@ -237,14 +253,21 @@ std::span<const Setting> all_settings() {
   return settings;
 }
 
-std::string variable_name(std::string_view flag) {
-  std::string name = "FUSELINE_";
+std::string variable_name(std::string_view flag, std::string_view prefix) {
+  std::string name(prefix);
   for (const unsigned char c : flag) name += c == '-' ? '_' : static_cast<char>(std::toupper(c));
   return name;
 }
 
 std::vector<FlagSyntax> flags_of(std::string_view command) {
   std::vector<FlagSyntax> flags;
+  if (command == "tei") {
+    for (const Setting& setting : tei_settings()) flags.push_back(setting.flag);
+    for (FlagSyntax& flag : flags_of("serve")) {
+      if (std::ranges::count(flags, flag.name, &FlagSyntax::name) == 0) flags.push_back(std::move(flag));
+    }
+    return flags;
+  }
   if (command != "bench")
     flags.push_back({"config", "FILE", "A JSON file of settings, models and their options"});
   for (const Setting& setting : all_settings()) {

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +24,15 @@ namespace fuseline {
 struct ServedModel {
   ModelSpec spec;
   ModelOptions options;
+  bool as_tei = false;  // It is that of `--model-id`.
+};
+
+// Those of TEI's flags that have no twin among ours.
+struct TeiSettings {
+  std::string model_id;
+  std::string revision;
+  std::string served_model_name;
+  std::string dense_path;
 };
 
 std::filesystem::path default_plan_cache();
@@ -33,9 +43,12 @@ struct Settings {
   EngineOptions engine{.plan_cache = default_plan_cache()};
   GatewayOptions gateway;
   HttpOptions http;
+  HubSettings hub = HubSettings::from_environment();
+  TeiSettings tei;
   std::string host = "127.0.0.1";
-  int grpc_port = 8001;
-  int metrics_port = 8002;
+  bool host_given = false;
+  std::optional<int> grpc_port = 8001;  // Without these two, the HTTP port alone serves them.
+  std::optional<int> metrics_port = 8002;
   int max_message_bytes = GrpcOptions().max_message_bytes;
   Duration drain_timeout = std::chrono::seconds(25);  // Within the 30 s that Kubernetes allows by default.
   LogLevel log_level = LogLevel::kInfo;
@@ -54,6 +67,7 @@ struct Setting {
   std::string suites;     // Of `fuseline bench`: those that take it, such as "models kernels". Empty for all.
   bool verbatim = false;  // Its variable keeps its spaces, and counts even if it is empty.
   bool secret = false;    // No message shows its value.
+  bool (*takes_variable)(const std::string& value) = nullptr;  // If set, other values count as none.
 
   bool taken_by(std::string_view command) const { return commands.find(command) != std::string::npos; }
 };
@@ -61,7 +75,7 @@ struct Setting {
 std::span<const Setting> all_settings();
 
 // "FUSELINE_GRPC_PORT" for "grpc-port".
-std::string variable_name(std::string_view flag);
+std::string variable_name(std::string_view flag, std::string_view prefix = "FUSELINE_");
 
 // The flags of a command, for `parse_command_line`.
 std::vector<FlagSyntax> flags_of(std::string_view command);

@@ -24,6 +24,9 @@ std::vector<Route> public_routes(const HttpOptions& options) {
         {.verb = "GET", .path = std::string(path), .handle = std::move(handle), .needs_key = false});
   };
   for (const std::string_view path : {"/health", "/ping", "/"}) get(path, report_health);
+  // Triton's probes. A server that is stopping still lives.
+  get("/v2/health/ready", report_health);
+  get("/v2/health/live", [](Exchange& exchange) { exchange.response().content_type = "text/plain"; });
   get("/metrics", report_metrics);
   for (const StaticFile& file : options.files) {
     get(file.path, [file](Exchange& exchange) {

@@ -182,10 +182,10 @@ def clean_environment(extra=None):
 class Server:
     """A running `fuseline serve` on free ports. Leaving its `with` block checks that it stops cleanly."""
 
-    def __init__(self, program, *arguments, env=None, prefix=()):
+    def __init__(self, program, *arguments, env=None, prefix=(), command=("serve",)):
         wrapper = shlex.split(os.environ.get("FUSELINE_TEST_WRAPPER", ""))
         self.process = subprocess.Popen(
-            [*prefix, *wrapper, program, "serve", *map(str, arguments)],
+            [*prefix, *wrapper, program, *command, *map(str, arguments)],
             env=clean_environment(TEST_SETTINGS | (env or {})),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 import subprocess
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,18 @@ def test_every_port_answers_on_the_host_and_nowhere_else(program, tiny_bert, hos
 )
 def test_a_nonsense_host_stops_start_up(run, tiny_bert, host):
     assert "--host must be" in complaint(run("serve", tiny_bert, "--host", host))
+
+
+def test_the_http_port_alone_serves_everything(program, tiny_bert):
+    flags = ("--grpc-port", "none", "--metrics-port", "None")
+    with Server(program, tiny_bert, *flags) as server, server.client() as client:
+        assert (f"http://{server.address}", server.metrics_url) == (server.url, f"{server.url}/metrics")
+        client.embed(["a"])
+        assert server.metric("fuseline_inputs_total") == 1
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        assert [direct.open(f"{server.url}/v2/health/{probe}").status for probe in ("live", "ready")] == [
+            200
+        ] * 2
 
 
 def test_a_port_in_use_is_an_error(server, run, tiny_bert):

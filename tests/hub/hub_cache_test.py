@@ -239,3 +239,30 @@ def test_waits_for_the_lock_of_huggingface_hub(hub, client):
             process.wait(0.5)
         assert not hub.downloads("model.safetensors")
     assert files_in(client.finish(process).folder()) == NEEDED
+
+
+def test_the_flags_of_tei_choose_the_revision_the_token_and_the_cache(hub, client, bin_dir):
+    hub.token = "hf_flag"
+    commit = hub.publish(MODEL, NEEDED | {"config.json": b'{"model_type": "none such"}'}, revision="v2")
+    flags = [
+        "--model-id",
+        MODEL,
+        "--revision",
+        "v2",
+        "--hf-token",
+        hub.token,
+        "--port",
+        "0",
+        "--device",
+        "cpu",
+    ]
+    variables = client.env | {
+        "HF_TOKEN": "hf_variable",
+        "HUGGINGFACE_HUB_CACHE": "data",
+        "HF_HUB_CACHE": "other",
+    }
+    result = subprocess.run(
+        [bin_dir / "fuseline", *flags], env=variables, cwd=client.home, capture_output=True, timeout=50
+    )
+    assert b"none such" in result.stderr
+    assert (client.home / "data" / client.repo.name / "snapshots" / commit / "config.json").is_file()
