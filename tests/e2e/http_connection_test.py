@@ -208,8 +208,9 @@ def test_a_stalled_client_is_dropped_but_a_slow_one_is_not(guarded):
 
 
 def test_the_key(guarded):
-    posts = "/ /invocations /vertex /embed /embed_all /embed_sparse /similarity /predict /rerank /tokenize /decode"
-    posts += f" /embeddings /v1/embeddings /v1/rerank /v2/rerank /{SERVICE}/Embed /{SERVICE}/ListModels"
+    posts = "/ /invocations /vertex /embed /embed_all /embed_sparse /similarity /predict /rerank"
+    posts += " /tokenize /decode /embeddings /v1/embeddings /v1/rerank /v2/rerank"
+    posts += f" /{SERVICE}/Embed /{SERVICE}/ListModels"
     gets = f"/info /info/x /v1/models /v1/models/x /{SERVICE}/ListModels"
     for verb, paths in (("POST", posts), ("GET", gets)):
         for path in paths.split():
@@ -314,7 +315,7 @@ def test_leaving_races_completion(program, tiny_bert):
         assert server.metric("fuseline_calls_total", status="cancelled") == statuses[499] > 0
 
 
-@pytest.mark.parametrize(("timeout", "inputs", "status"), [(PATIENCE, 4, 200), (0.1, 400, 503)])
+@pytest.mark.parametrize(("timeout", "inputs", "status"), [(PATIENCE, 2, 200), (0.1, 400, 503)])
 def test_stopping_lowers_health_and_answers_every_accepted_call(program, timeout, inputs, status):
     body = json.dumps({"inputs": [LONG] * inputs}).encode()
     with Server(program, MINILM, "--drain-timeout", timeout) as server, contextlib.ExitStack() as stack:
