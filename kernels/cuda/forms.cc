@@ -65,6 +65,16 @@ bool can_store_bytes(const Step& step, const Form& form, Scales scales, bool onl
          !linear->rotary && !(linear->quantization && linear->quantization->scales == Scales::kBlock);
 }
 
+// The value's first reader, if that is an 8-bit product of it that every batch runs. Otherwise -1.
+int first_quantizer(const Pass& pass, const Value& value) {
+  const auto first = std::ranges::find_if(pass.steps(), [&](const Step& step) {
+    return std::ranges::count(step.reads(), value.id, &Value::id) > 0;
+  });
+  const auto* linear = first != pass.steps().end() ? std::get_if<Linear>(&first->op) : nullptr;
+  const bool quantizes = linear != nullptr && linear->quantization && linear->in.id == value.id;
+  return quantizes && !pass.optional_steps()[first->out.id] ? first->out.id : -1;
+}
+
 void choose_byte_makers(const Pass& pass, std::vector<Form>& forms) {
   for (const Step& step : pass.steps()) {
     const auto* linear = std::get_if<Linear>(&step.op);
@@ -102,6 +112,7 @@ std::vector<Form> choose_forms(const Pass& pass) {
         all_readers_apply_norm(pass, step.out, *weights)) {
       forms.back() = {.owner = maker->out.id, .pending = weights};
       forms[maker->out.id].has_moments = true;
+      if (maker == &step) forms.back().measured_by = first_quantizer(pass, step.out);
     }
   }
   choose_byte_makers(pass, forms);

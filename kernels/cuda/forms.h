@@ -12,6 +12,7 @@ struct Form {
   // If set, the memory holds the rows before this norm, and every reader applies it. Points into the pass.
   const NormWeights* pending = nullptr;
   bool has_moments = false;  // Its GEMM also stores each row's moments.
+  int measured_by = -1;      // Or else this step does, its first reader, as it quantises the rows.
   int bytes_for = -1;        // Its kernel also stores it as the input of this step, an 8-bit product.
   bool only_bytes = false;   // And nothing reads those columns in 16 bits.
 };

@@ -35,7 +35,7 @@ Placement::Placement(const Pass& pass, const BatchRules& rules, bool guarded) : 
     buffer_of_.push_back(form.owner == value.id
                              ? reserve({0, value.columns, stride, value.rows}, value.id, last[value.id])
                              : buffer_of_[form.owner]);
-    const int parts = value.columns / kMomentColumns;
+    const int parts = form.measured_by >= 0 ? 1 : value.columns / kMomentColumns;
     if (form.has_moments)
       reserve({0, parts, parts, value.rows, kMomentRows, sizeof(float2)}, value.id, last[value.id]);
 
@@ -92,11 +92,13 @@ BytesPlace Placement::bytes_for(const Step& step) const {
 MomentsPlace Placement::moments_to_read(const Value& value) const {
   const NormWeights* norm = pending(value);
   if (norm == nullptr) return {};
-  return {buffers_[buffer_of_[value.id] + 1], norm->epsilon, norm->subtracts_mean()};
+  return {buffers_[buffer_of_[value.id] + 1], norm->epsilon, norm->subtracts_mean(),
+          form(value).measured_by >= 0};
 }
 
 MomentsPlace Placement::moments_to_write(const Value& value) const {
-  return {forms_[value.id].has_moments ? buffers_[buffer_of_[value.id] + 1] : Place{}};
+  return {form(value).has_moments && form(value).measured_by < 0 ? buffers_[buffer_of_[value.id] + 1]
+                                                                 : Place{}};
 }
 
 }  // namespace fuseline::gpu

@@ -31,9 +31,10 @@ struct MomentsPlace {
   Place place;
   float epsilon = 0;
   bool subtracts_mean = true;
+  bool merged = false;
 
   float2* parts(std::byte* arena) const { return static_cast<float2*>(place.in(arena).data); }
-  RowMoments in(std::byte* arena) const { return {parts(arena), epsilon, subtracts_mean}; }
+  RowMoments in(std::byte* arena) const { return {parts(arena), epsilon, subtracts_mean, merged}; }
 };
 
 // The input of an 8-bit product.
@@ -64,7 +65,7 @@ class Placement {
   const Form& form(const Value& value) const { return forms_[value.id]; }
   // Absent unless the step is an 8-bit product.
   BytesPlace bytes_for(const Step& step) const;
-  // For a reader that finishes a pending norm, and for the GEMM that stores them.
+  // For a reader that finishes a pending norm, and for the GEMM that stores them, if it does.
   MomentsPlace moments_to_read(const Value& value) const;
   MomentsPlace moments_to_write(const Value& value) const;
 

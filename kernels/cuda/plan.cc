@@ -97,12 +97,15 @@ class Planner {
   void add_quantizer(const Step& product, const Value& value) {
     require_width(product, value, kWidestRow);
     const NormWeights* pending = places_.pending(value);
+    const bool measures = places_.form(value).measured_by == product.out.id;
     const auto enqueue = [in = places_.of(value),
+                          moments = measures ? places_.moments_to_read(value) : MomentsPlace{},
                           how = norm_to_bytes(pending != nullptr ? *pending : NormWeights{}, &product, true)](
                              const Launch& launch, const Frame& frame) {
       norm(launch, {.in = in.in(frame.arena),
                     .bytes = how.second.in(frame.arena),
                     .norm = how.first,
+                    .merged_moments = moments.parts(frame.arena),
                     .rows = frame.rows(in.rows)});
     };
     plan_.kernels.push_back({pending != nullptr ? "norm" : "quantize",

@@ -9,7 +9,7 @@
 namespace fuseline::gpu {
 namespace {
 
-constexpr size_t kAlignment = 16;
+constexpr size_t kPartAlignment = 16;
 constexpr size_t kFirstTileCount = 2;
 
 template <typename T, typename Byte>
@@ -63,7 +63,7 @@ BatchLayout::BatchLayout(const BatchRules& rules, const std::vector<Tiling>& til
   const auto& resize = rules.resize();
   sequences_ = std::clamp(bucket / (resize ? resize->rows_an_image() : 1), 1, rules.capacity().sequences);
   size_t end = 0;
-  const auto place = [&](size_t bytes) { return std::exchange(end, round_up(end + bytes, kAlignment)); };
+  const auto place = [&](size_t bytes) { return std::exchange(end, round_up(end + bytes, kPartAlignment)); };
   place((kFirstTileCount + tilings.size()) * sizeof(int32_t));
   for (const Tiling& tiling : tilings)
     tiles_at_.push_back(place(most_tiles(tiling) * sizeof(sm90::AttentionTile)));

@@ -14,6 +14,10 @@ struct alignas(8) Standardizer {
 
 __device__ __forceinline__ Standardizer standardizer_of(const RowMoments& moments, int row, int columns) {
   if (moments.parts == nullptr) return {};
+  if (moments.merged) {
+    const float2 both = load_fresh(moments.parts + row);
+    return {both.x, both.y};
+  }
   constexpr int kAtOnce = 12;  // A GEMM's feeding threads have few registers.
   const int count = columns / kMomentColumns;
   const float2* from = moments.parts + moment_index(row, 0, count);

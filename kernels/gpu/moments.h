@@ -25,6 +25,8 @@ struct RowMoments {
   const float2* parts = nullptr;  // Null if the rows are to be used as they are.
   float epsilon = 0;
   bool subtracts_mean = true;  // False for an RMS norm.
+  // A norm's kernel has seen the rows, and `parts` is only a (scale, shift) for each.
+  bool merged = false;
 };
 
 }  // namespace fuseline::gpu

@@ -48,7 +48,10 @@ __global__ void __launch_bounds__(kLargestTeam)
   for (int place = team_row(); place < live; place += teams) {
     row.set(next);
     if (place + teams < live) next = Row::load(args.in, row_at(place + teams));
-    row.apply(affine, normed ? row.centre(args.norm) : 1);
+    const auto [scale, mean] = normed ? row.centre(args.norm) : float2{1, 0};
+    if (args.merged_moments != nullptr && threadIdx.x == 0)
+      args.merged_moments[row_at(place)] = {scale, -mean * scale};
+    row.apply(affine, scale);
     row.store_bytes(args.bytes, row_at(place));
   }
 }

@@ -68,15 +68,16 @@ class Row {
     }
   }
 
-  // Centres the row if the norm does, and returns what then standardises it.
-  __device__ float centre(const NormConstants& norm) {
+  // Centres the row if the norm does. Returns what then standardises it, and the mean that it took away.
+  __device__ float2 centre(const NormConstants& norm) {
+    float mean = 0;
     if (norm.subtracts_mean) {
       float sum = 0;
       for_each([&](float& value, bool) { sum += value; });
-      const float mean = __fdividef(team_sum(sum), columns_);
+      mean = __fdividef(team_sum(sum), columns_);
       for_each([&](float& value, bool live) { value -= live ? mean : 0.0F; });
     }
-    return inverse_rms(norm.epsilon);
+    return {inverse_rms(norm.epsilon), mean};
   }
 
   // A gain and a bias for each column.
@@ -106,7 +107,7 @@ class Row {
   // Does nothing for an absent norm.
   __device__ void normalize(const NormConstants& norm) {
     if (norm.gain == nullptr) return;
-    const float scale = centre(norm);
+    const float scale = centre(norm).x;
     apply(load_affine(norm.gain, norm.bias), scale);
   }
 

@@ -26,6 +26,8 @@ struct NormArgs {
   Quantizer bytes;      // Optional.
   NormConstants inner;  // Optional.
   NormConstants norm;   // Optional.
+  // Optional, with nothing but `in`, `norm` and `bytes`. See `RowMoments`.
+  float2* merged_moments = nullptr;
   LiveCount rows;
 };
 void norm(const Launch& launch, const NormArgs& args);

@@ -86,11 +86,17 @@ TEST_F(FormsTest, NormsActivationsAndAttentionStoreOnlyBytes) {
 TEST_F(FormsTest, AResidualKeepsItsNormPendingBesideBytes) {
   const Value narrow = normed();
   const Value wide = normed(1152);
-  linear(in_bytes(narrow, Scales::kToken), 128, {.residual = narrow});
+  const Value first = in_bytes(narrow, Scales::kToken);
+  linear(first, 128, {.residual = narrow});
+  const Value late = normed();
+  linear(x_, 128, {.residual = late});
+  in_bytes(late, Scales::kToken);
   const Value product = in_bytes(wide, Scales::kToken);
   linear(product, 1152, {.residual = wide});
   EXPECT_TRUE(is_pending(narrow));
   EXPECT_EQ(form(narrow).bytes_for, -1);
+  EXPECT_EQ(form(narrow).measured_by, first.id);
+  EXPECT_EQ(form(late).measured_by, -1);
   EXPECT_EQ(form(wide).bytes_for, product.id);
   EXPECT_FALSE(form(wide).only_bytes);
 }

@@ -15,7 +15,7 @@ class ScaleBlock {
       : notes_(notes), row_(first_row + own_row()) {}
 
   __device__ void take(const TileSums<Shape>& sums, Activation activation) {
-    const float scales[] = {input_scale(notes_, row_), input_scale(notes_, row_ + 8)};
+    const float scales[] = {notes_.rows[row_].scale, notes_.rows[row_ + 8].scale};
     const auto products = [&](int group, float (&to)[2][kVector]) {
       add_bias(notes_, sums[0] + sum_index(0, group, 0), scales, group * kOutputGroup + own_column(), to[0],
                to[1]);

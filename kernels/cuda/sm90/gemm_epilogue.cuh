@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/sm90/activation.cuh"
 #include "kernels/cuda/sm90/gemm_layout.cuh"
+#include "kernels/cuda/sm90/wgmma.cuh"
 
 namespace fuseline::gpu::sm90 {
 
@@ -19,17 +20,21 @@ __device__ __forceinline__ void load_shared(const float* from, float (&v)[kVecto
 // Where a thread holds column i of its 8 in group g, for its row h.
 constexpr int sum_index(int h, int g, int i) { return 16 * g + i / 2 * 4 + 2 * h + i % 2; }
 
-// What multiplies a row's sums. For 16-bit operands it finishes a norm that is pending on the input.
 template <typename Shape>
-__device__ __forceinline__ float input_scale(const TileNotes<Shape>& notes, int row) {
-  if constexpr (Shape::kOperands == Operands::kBytes) {
-    return notes.in_scales[row];
-  } else {
-    return Shape::kByBlock ? 1 : notes.rows[row].scale;
+__device__ __forceinline__ void apply_input_scales(TileSums<Shape>& sums, const TileNotes<Shape>& notes,
+                                                   int first_row) {
+#pragma unroll
+  for (int b = 0; b < Shape::kSquaresDown; ++b) {
+    const float* own = notes.in_scales + first_row + b * kSquare + own_row();
+    const float scales[] = {own[0], own[8]};
+#pragma unroll
+    for (int i = 0; i < Shape::kColumns / 2; ++i) sums[b][i] *= scales[i / 2 % 2];
   }
+  pin(sums);
 }
 
-// Turns a thread's sums of one group, which starts at `column` for it, into the values of its two rows.
+// Turns a thread's sums of one group, which starts at `column` for it, into the values of its two rows. Sums
+// of halves are divided by the input rows' deviations, through `scales`; sums of bytes have a scale a column.
 template <typename Shape>
 __device__ __forceinline__ void add_bias(const TileNotes<Shape>& notes, const float* sums,
                                          const float (&scales)[2], int column, float (&upper)[kVector],
@@ -38,9 +43,7 @@ __device__ __forceinline__ void add_bias(const TileNotes<Shape>& notes, const fl
   load_shared(notes.bias + column, bias);
   if constexpr (Shape::kTakesBytes) load_shared(notes.weight_scales + column, weight_scales);
   const auto value = [&](int h, int i) {
-    const float sum = sums[sum_index(h, 0, i)];
-    return Shape::kTakesBytes ? fmaf(sum * scales[h], weight_scales[i], bias[i])
-                              : fmaf(sum, scales[h], bias[i]);
+    return fmaf(sums[sum_index(h, 0, i)], Shape::kTakesBytes ? weight_scales[i] : scales[h], bias[i]);
   };
 #pragma unroll
   for (int i = 0; i < kVector; ++i) upper[i] = value(0, i), lower[i] = value(1, i);
@@ -93,7 +96,7 @@ __device__ __forceinline__ void measure_heads(const TileSums<Shape>& sums, TileN
       load_shared(notes.bias + g * kOutputGroup + own_column(), bias);
 #pragma unroll
       for (int i = 0; i < kVector; ++i) {
-        const float value = fmaf(sums[b][sum_index(h, g, i)] * notes.in_scales[row], scales[i], bias[i]);
+        const float value = fmaf(sums[b][sum_index(h, g, i)], scales[i], bias[i]);
         squares = fmaf(value, value, squares);
       }
     }
@@ -116,7 +119,7 @@ class Square {
     row_ = first_row_ + kIndex % Shape::kSquaresDown * kSquare + own_row();
     column_ = kIndex / Shape::kSquaresDown * kSquare + own_column();
     const float* from = sums[kIndex % Shape::kSquaresDown] + kIndex / Shape::kSquaresDown * (kSquare / 2);
-    const auto scale = [&](int row) { return Shape::kTakesBytes || scaled ? input_scale(notes_, row) : 1; };
+    const auto scale = [&](int row) { return scaled ? notes_.rows[row].scale : 1; };
     const float scales[] = {scale(row_), scale(row_ + 8)};
 #pragma unroll
     for (int g = 0; g < 2; ++g)

@@ -29,6 +29,8 @@ __device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSe
 
     const Ring notes = shared.notes_ring().after(index);
     notes.wait_until_full();
+    if constexpr (Shape::kOperands == Operands::kBytes)
+      apply_input_scales(sums, shared.notes[notes.stage], member * kSquare);
     if constexpr (Shape::kMakesBytes) {
       ScaleBlock<Shape> block(shared.notes[notes.stage], member * kSquare);
       block.take(sums, args.activation);
