@@ -180,6 +180,7 @@ CallHandle score_pair(Exchange& exchange, const tei::RerankStreamRequest& messag
       });
 }
 
+// As in TEI, --max-client-batch-size does not hold for a stream.
 class Ranking final : public Collector {
  public:
   void add(const Exchange& exchange) override {
@@ -188,7 +189,6 @@ class Ranking final : public Collector {
       raw_scores_ = message.raw_scores();
       return_text_ = message.return_text();
     }
-    check_client_batch(exchange.gateway(), all_.ranks_size() + 1);
     bytes_ += kBytesARank + (return_text_ ? message.text().size() : 0);
     if (bytes_ > kMostBytes) {
       fail(Code::kInvalidArgument,

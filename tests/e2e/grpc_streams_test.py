@@ -1,4 +1,4 @@
-"""Order, back-pressure, cancellation, keys and shutdown on streams, which TEI's and KServe's methods share."""
+"""Order, back-pressure, cancellation, keys and shutdown on TEI's and KServe's streams."""
 
 import collections
 import itertools

@@ -136,14 +136,12 @@ def test_rerank_gives_the_same_ranks_as_a_list_or_a_stream(tei, native, flag):
         assert getattr(streamed.metadata, field) == getattr(listed.metadata, field)
 
 
-def test_rerank_refuses_no_texts_and_too_many(tei):
-    for count, words in [(0, "at least one"), (9, "--max-client-batch-size")]:
-        for send in (
-            lambda count=count: tei.call("Rerank", query=QUERY, texts=["a"] * count),
-            lambda count=count: tei.stream("RerankStream", [{"query": QUERY, "text": "a"}] * count),
-        ):
-            code, message = refusal(send)
-            assert code == "INVALID_ARGUMENT" and words in message
+def test_a_rerank_stream_has_limits_of_its_own(tei):
+    assert len(tei.stream("RerankStream", [{"text": "a"}] * 9).ranks) == 9
+    huge = {"text": "cat " * 2**20, "truncate": True, "return_text": True}
+    for requests, words in [([], "at least one"), ([huge] * 16, "64 MiB")]:
+        code, message = refusal(lambda requests=requests: tei.stream("RerankStream", requests))
+        assert code == "INVALID_ARGUMENT" and words in message
 
 
 @pytest.mark.parametrize("special", [False, True])
@@ -193,6 +191,8 @@ def test_a_stream_answers_as_its_unary_twin(tei, method):
         ("", "Embed", {"truncation_direction": 7}, "INVALID_ARGUMENT", "truncation_direction is 7"),
         ("", "PredictPair", {"inputs": ["a"] * 3}, "INVALID_ARGUMENT", "3 texts"),
         ("", "PredictPair", {"inputs": [""] * 200_000}, "INVALID_ARGUMENT", "--max-queued-inputs"),
+        ("", "Rerank", {"query": QUERY}, "INVALID_ARGUMENT", "at least one"),
+        ("", "Rerank", {"texts": ["a"] * 9}, "INVALID_ARGUMENT", "--max-client-batch-size"),
         ("", "Decode", {"ids": [5, 30522]}, "INVALID_ARGUMENT", "30522 at position 1"),
         ("", "Decode", {"ids": [2**32 - 1]}, "INVALID_ARGUMENT", "4294967295"),
         ("absent", "Embed", {}, "INVALID_ARGUMENT", "prompted, reranker"),
