@@ -53,12 +53,13 @@ __device__ __forceinline__ void multiply_blocks(const GemmSetup& setup, Operand 
                                                 int first_row, GemmShared<Shape>& shared,
                                                 float (&sums)[Shape::kColumns / 2]) {
   int part[Shape::kColumns / 2] = {};
+  bool full = false;
   int k = 0;
 #pragma unroll 1
   do {
     const Operand stage = stages.plus(ring.stage * setup.stage_bytes);
     const Operand in = stage.plus(first_row * kTileRowBytes), weights = stage.plus(setup.in_bytes);
-    ring.wait_until_full();
+    if (!full) ring.wait_until_full();
     pin(part);
     begin_products();
 #pragma unroll
@@ -72,6 +73,7 @@ __device__ __forceinline__ void multiply_blocks(const GemmSetup& setup, Operand 
     wait_for_products<0>();
     pin(part);
     release_stage<Shape>(empty);
+    full = ring.is_full();  // The answer comes while the sums are scaled.
 #pragma unroll
     for (int i = 0; i < Shape::kColumns / 2; ++i)
       sums[i] = fmaf(static_cast<float>(part[i]), scales[i / 2 % 2], sums[i]);

@@ -50,6 +50,16 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
+  // Whether `wait` would return at once.
+  __device__ bool test(int parity) const {
+    uint32_t done;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+        : "=r"(done)
+        : "r"(address), "r"(parity)
+        : "memory");
+    return done != 0;
+  }
   // Until the phase with this parity is complete. A new barrier passes parity 1.
   __device__ void wait(int parity) const {
     asm volatile(
@@ -72,6 +82,7 @@ struct Ring {
 
   __device__ Barrier full() const { return {barriers + stage * kBytesAStage}; }
   __device__ Barrier empty() const { return {full().address + Barrier::kBytes}; }
+  __device__ bool is_full() const { return full().test(lap); }
   __device__ void wait_until_full() const { full().wait(lap); }
   __device__ void wait_until_empty() const { empty().wait(lap ^ 1); }
 
