@@ -1,5 +1,5 @@
 // The GEMM's kernel. Blocks are persistent. A ring of shared-memory stages is fed through TMA, and two
-// warpgroups take whole tiles in turn, so that one's epilogue runs under the other's products.
+// consumers take whole tiles in turn, so that one's epilogue runs under the other's products.
 #pragma once
 
 #include "kernels/cuda/sm90/gemm_byte_epilogue.cuh"
@@ -68,8 +68,8 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kSmall ? 2 : 1)
     if (threadIdx.x < Shape::kConsumers * Shape::kResidualSlots) shared.full(0, threadIdx.x).init(1);
     if (threadIdx.x < Shape::kResidualSlots) shared.empty(threadIdx.x).init(4);
     shared.notes_ring().init(kNoteThreads, 4 * Shape::kTeam);
-    shared.stage_ring(setup).init(
-        1, 4 * Shape::kTeam * Shape::kCluster);  // The warps whose turn it is, in every block.
+    // The warps whose turn it is, in every block.
+    shared.stage_ring(setup).init(1, 4 * Shape::kTeam * Shape::kCluster);
   } else if (warp == 1 && elect()) {
     prefetch_map(setup.weights);
     prefetch_map(setup.in);

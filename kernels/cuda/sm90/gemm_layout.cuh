@@ -1,81 +1,10 @@
-// What the warps of a GEMM block share: the tile shape, the order of tiles, and the plan of shared memory.
+// What the warps of a GEMM block share: the order of tiles, and the plan of shared memory.
 #pragma once
 
-#include "kernels/cuda/sm90/gemm.h"
-#include "kernels/cuda/sm90/ptx.cuh"
-#include "kernels/cuda/sm90/tensor_map.h"
+#include "kernels/cuda/sm90/gemm_shape.cuh"
 #include "kernels/gpu/moments.cuh"
 
 namespace fuseline::gpu::sm90 {
-
-// The epilogue takes a tile in squares of this side: down the tile, then across.
-constexpr int kSquare = 64;
-constexpr int kSquareBytes = kSquare * kTileRowBytes;
-constexpr int kMostStages = 24;
-
-enum class Operands : uint8_t {
-  kHalves,
-  kBytes,       // int8 or FP8, with at most one scale a row.
-  kByteBlocks,  // int8 with a scale for each stage of a row.
-};
-static_assert(kScaleBlock == kTileRowBytes && kScaleRows == kSquare);
-
-// What the epilogue does. Each has kernels of its own, since its speed depends on its code being short.
-enum class Finish : uint8_t { kPlain, kGated, kRotary, kToBytes, kGatedToBytes };
-
-template <Operands kOperandKind, Finish kFinishKind, int kTileRows, int kTileOutputs, int kConsumerCount,
-          int kClusterSize, int kTeamSize = 1>
-struct GemmShape {
-  static constexpr Operands kOperands = kOperandKind;
-  static constexpr Finish kFinish = kFinishKind;
-  static constexpr int kRows = kTileRows;
-  static constexpr int kColumns = kTileOutputs;
-  static constexpr int kConsumers =
-      kConsumerCount;  // They take tiles in turn. One more warpgroup feeds them.
-  // A cluster's blocks take tiles above each other. Each loads a share of the weights for all of them.
-  static constexpr int kCluster = kClusterSize;
-  // A consumer's warpgroups, which then take one row of squares each. Where arithmetic outside the tensor
-  // cores is the limit, it takes that many warps to hide its latency.
-  static constexpr int kTeam = kTeamSize;
-
-  static constexpr bool kTakesBytes = kOperands != Operands::kHalves;
-  static constexpr bool kByBlock = kOperands == Operands::kByteBlocks;
-  static constexpr bool kMakesBytes = kFinish == Finish::kToBytes || kFinish == Finish::kGatedToBytes;
-  static constexpr bool kGated = kFinish == Finish::kGated || kFinish == Finish::kGatedToBytes;
-
-  static constexpr int kWarpgroups = kConsumers * kTeam;
-  static constexpr int kThreads = (kWarpgroups + 1) * kWarpgroup;
-  static constexpr bool kSmall = kWarpgroups == 1;  // Two blocks fit on a multiprocessor.
-  // Of a thread in other blocks, where the feeders lend theirs.
-  static constexpr int kFeederRegisters = kWarpgroups > 2 ? 32 : kTakesBytes&& kColumns == 192 ? 24 : 40;
-  static constexpr int kRegisters =
-      (65536 / kThreads / 8 * 8 * (kWarpgroups + 1) - kFeederRegisters) / kWarpgroups / 8 * 8;
-
-  // Of a warpgroup.
-  static constexpr int kSquaresDown = kRows / kSquare / kTeam;
-  static constexpr int kSquares = kSquaresDown * kColumns / kSquare;
-  static_assert(kTeam == 1 || kSquaresDown == 1);
-
-  static constexpr int kStageColumns = kTakesBytes ? kTileRowBytes : kTileColumns;
-  static constexpr int kStagesAtMost = !kByBlock ? kMostStages : kSmall ? 8 : 4;
-  static constexpr int kNoteSlots = kSmall ? 1 : 2 * kConsumers;
-  // In squares. More than two cost the main loop a stage, but one of bytes is too short to hide their
-  // latency.
-  static constexpr int kResidualSlots = kTeam > 1                ? kTeam* kSquares
-                                        : !kTakesBytes || kSmall ? 2
-                                        : kSquares == 6          ? 3
-                                                                 : 4;
-  static_assert(kSmall || kTeam * kSquares % kResidualSlots == 0);
-};
-
-template <typename Shape>
-using TileSums = float[Shape::kSquaresDown][Shape::kColumns / 2];
-
-// A consumer's first row in a square, and its first column.
-__device__ __forceinline__ int own_row() {
-  return threadIdx.x % kWarpgroup / kLanes * 16 + threadIdx.x % kLanes / 4;
-}
-__device__ __forceinline__ int own_column() { return threadIdx.x % 4 * kVector; }
 
 struct GemmSetup {
   CUtensorMap in, weights, residual;
