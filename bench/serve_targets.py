@@ -146,6 +146,8 @@ def http_beside_grpc(rig: Rig, model: str, share: float | None) -> Row:
     loads = [full_load(rig, model, 50, **flags) for flags in ({}, over_http, over_http, {})]
     first, second, third, last = (load["calls_per_second"] for load in loads)
     http, grpc = (second + third) / 2, (first + last) / 2
+    if grpc == 0:
+        sys.exit(f"no call of {model} ended in time; raise --seconds")
     return Row(
         f"{http:,.0f} calls/s = {http / grpc:.1%}",
         f"≥ {share:.0%} of gRPC's {grpc:,.0f}" if share else f"none; gRPC has {grpc:,.0f}",

@@ -14,7 +14,7 @@ std::vector<CommandSyntax> commands() {
       "[NAME=]MODEL[@REVISION]: a Hugging Face id or a folder. NAME defaults to its last part";
   const std::string variables = "Each flag can be set by a variable too: --log-level by FUSELINE_LOG_LEVEL.";
   return {
-      {"serve", "Serve models over gRPC", "MODEL", model, flags_of("serve"), variables},
+      {"serve", "Serve models over gRPC and HTTP", "MODEL", model, flags_of("serve"), variables},
       {"tei", "Serve a model with TEI's flags. The word may be left out: fuseline --model-id M", "", "",
        flags_of("tei"),
        "TEI's flags have TEI's variables, as MODEL_ID, and those of serve have theirs, as FUSELINE_DEVICE."},

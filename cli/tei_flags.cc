@@ -129,11 +129,6 @@ ServedModel finish_tei_settings(Settings& settings) {
     fail(Code::kInvalidArgument,
          "name a model, as in: fuseline --model-id sentence-transformers/all-MiniLM-L6-v2");
   }
-  if (!settings.host_given) {
-    settings.warnings.emplace_back(
-        "only this machine can call the server; to listen on all interfaces, as TEI does, add --hostname "
-        "0.0.0.0");
-  }
 
   ServedModel model{parse_model_spec(tei.model_id), settings.model};
   if (!tei.revision.empty() && model.spec.id.empty()) {
@@ -143,6 +138,12 @@ ServedModel finish_tei_settings(Settings& settings) {
   }
   model.spec.name = tei.served_model_name.empty() ? tei.model_id : tei.served_model_name;
   model.as_tei = true;
+
+  if (!settings.host_given) {
+    settings.warnings.emplace_back(
+        "only this machine can call the server; to listen on all interfaces, as TEI does, add --hostname "
+        "0.0.0.0");
+  }
 
   ModelOptions& options = model.options;
   options.input_token_cap = options.max_batch_tokens > 0 ? options.max_batch_tokens : kTeiBatchTokens;

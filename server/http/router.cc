@@ -89,6 +89,10 @@ HttpResponse Router::without_route(const RequestHead& head, const std::string& p
   if (find("POST", path) != nullptr) verbs += verbs.empty() ? "POST" : ", POST";
   HttpResponse response{.status = 204};
   try {
+    if (verbs.empty() && (path == "/v2" || path.starts_with("/v2/models/"))) {
+      throw HttpError(404, Code::kNotFound,
+                      "KServe is served over gRPC alone; use tritonclient.grpc, or -i grpc");
+    }
     if (verbs.empty()) {
       throw HttpError(
           404, Code::kNotFound,

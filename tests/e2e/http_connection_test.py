@@ -162,6 +162,7 @@ def test_paths_and_verbs(server, expected):
     wrong = server.get("/embed")
     assert (wrong.status, wrong.headers["Allow"]) == (405, "POST")
     assert server.post("/v1/chat/completions", BODY).json["error"]["code"] == "not_found"
+    assert "gRPC alone" in server.get("/v2/models/m").message
     assert server.get("/%ff%0d%0a").message.startswith("there is no route /\\xff\\x0d\\x0a;")
 
 
