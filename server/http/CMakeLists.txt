@@ -24,6 +24,7 @@ foreach(group beast json routes)
 endforeach()
 
 target_include_directories(fuseline_http SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
+target_compile_definitions(fuseline_http PRIVATE BOOST_ASIO_NO_DEPRECATED)
 target_link_libraries(fuseline_http PUBLIC fuseline_server PRIVATE fuseline_proto absl::strings OpenSSL::Crypto)
 # GCC takes a file in a unity build for a header.
 target_compile_options(fuseline_http PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -1,6 +1,7 @@
 // A request's body as JSON, read field by field, with errors that say where.
 #pragma once
 
+#include <boost/json/fwd.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -9,10 +10,6 @@
 #include <string>
 #include <string_view>
 #include <vector>
-
-namespace boost::json {
-class value;
-}  // namespace boost::json
 
 namespace fuseline {
 
