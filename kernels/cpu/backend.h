@@ -1,4 +1,4 @@
-// The CPU back end: fp32 on oneDNN and vectorised code. This header needs neither.
+// The CPU back end: fp32 and int8 on oneDNN and vectorised code. This header needs neither.
 #pragma once
 
 #include <memory>

@@ -10,6 +10,7 @@
 
 #include "kernels/batch_shape.h"
 #include "kernels/cpu/buffer.h"
+#include "kernels/cpu/byte_gemm.h"
 #include "kernels/cpu/gemm.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/team.h"
@@ -23,6 +24,7 @@ struct Setup {
   const Team& team;
   bool deterministic = true;  // See `BackendOptions`.
   GemmCache gemms;
+  ByteGemmCache byte_gemms;
   std::map<std::vector<float>, std::shared_ptr<const Buffer>> turns;  // Rotary tables, by their frequencies.
   int64_t weight_bytes = 0;
   int64_t scratch_floats = 0;  // The most that a kernel needs on each thread; whole cache lines.
@@ -31,9 +33,9 @@ struct Setup {
   int64_t stride(Value value) const { return pass.steps()[value.id].out.columns; }
 
   // Makes room in `Run::staging` for as many rows as a batch may have.
-  void stage(Rows kind, int64_t bytes_a_row) {
+  void stage(Rows kind, int64_t bytes_a_row, int spare_rows = 0) {
     const int rows = kind == Rows::kTokens ? capacity.tokens : capacity.sequences;
-    staging_bytes = std::max(staging_bytes, rows * bytes_a_row);
+    staging_bytes = std::max(staging_bytes, (rows + spare_rows) * bytes_a_row);
   }
 
   // An fp32 copy, counted in `weight_bytes`; empty for an absent tensor. Releases the tensor's pages.

@@ -38,7 +38,9 @@ class LinearKernel final : public Kernel {
         norm_(op.norm, setup) {
     if (op.rotary) rotary_.emplace(op, setup);
     plan_panels(op, out.columns * (gated_ ? 2 : 1), setup);
-    product_ = make_float_product(op, panels_, setup);
+    product_ = op.quantization && op.quantization->type == ByteType::kInt8
+                   ? make_int8_product(op, *op.quantization, panels_, setup)
+                   : make_float_product(op, panels_, setup);
     pack(op.weights, setup);
     tile_starts_.reserve(setup.capacity.tokens / kShortestTile + 2);
   }

@@ -37,7 +37,12 @@ class Product {
   virtual void multiply(const Tile& tile, View out, int thread) const = 0;
 };
 
-// In fp32. If the op is quantised, both operands are first rounded to what their bytes would stand for.
+// In fp32. If the op is quantised, both operands are first rounded to what their bytes would stand for, which
+// is how FP8 is imitated.
 std::unique_ptr<Product> make_float_product(const Linear& op, std::span<const Panel> panels, Setup& setup);
+
+// `how` is the op's quantisation. Throws kUnsupported if its sums could overflow.
+std::unique_ptr<Product> make_int8_product(const Linear& op, const Quantization& how,
+                                           std::span<const Panel> panels, Setup& setup);
 
 }  // namespace fuseline::cpu
