@@ -80,6 +80,8 @@ void thousandfold_mean(Draft& d, ByteType type, int columns) {
 // Norms that a product makes, and that its readers may finish. The product is in 8 bits or not, by turns.
 void pending_norms(Draft& d, ByteType type, const NormStyle& style, int hidden, bool post_norm, Reach reach) {
   add_short_sequences(d);
+  // A pooled tolerance comes from one outlier a sequence, so a few sequences would leave it to chance.
+  d.sequences(std::vector(60, 1));
   Pass& p = d.pass;
   const Value narrow = d.input(64);
   const Value stream = d.input(hidden, kStream);

@@ -84,39 +84,26 @@ void quantize_row(const ByteRows& out, const float* x, const Quantization& how) 
   }
 }
 
-// `total` and the share of one more group, from column c on.
-HWY_INLINE Vector plus_group(Vector total, Ints sums, const RowGroup& row, const int32_t* surpluses) {
-  const Ints dots = hn::Sub(hn::Sub(sums, hn::LoadU(kInts, surpluses)), hn::Set(kInts, row.surplus));
-  return hn::MulAdd(hn::ConvertTo(kTag, dots), splat(row.scale), total);
-}
-
-HWY_INLINE Vector finished(Vector total, const ColumnTerms& terms, int c) {
-  return hn::MulAdd(total, hn::LoadU(kTag, terms.scales + c), hn::LoadU(kTag, terms.bias + c));
-}
-
-HWY_INLINE void store(Vector values, float* row, int c, int columns) {
-  if (c + lanes() <= columns) {
-    hn::StoreU(values, kTag, row + c);
-  } else if (c < columns) {
-    hn::StoreN(values, kTag, row + c, columns - c);
-  }
-}
-
 void add_group(View out, int rows, const int32_t* sums, const ByteRows& in, const ColumnTerms& terms,
                int group) {
-  const ColumnTerms own = terms;  // A copy, which no store can change.
-  const int32_t* surpluses = own.surpluses + int64_t{group} * own.padded;
+  const int columns = terms.columns;
+  const int32_t* surpluses = terms.surpluses + int64_t{group} * terms.padded;
   const bool last = group == in.groups - 1;
-  for (int r = 0; r < rows; ++r, sums += own.padded) {
+  for (int r = 0; r < rows; ++r, sums += terms.padded) {
     const RowGroup row = in.groups_of(r)[group];
+    const auto plus_group = [=](Vector total, int c) HWY_ATTR {
+      const Ints surplus = hn::Add(hn::LoadU(kInts, surpluses + c), hn::Set(kInts, row.surplus));
+      const Vector dots = hn::ConvertTo(kTag, hn::Sub(hn::LoadU(kInts, sums + c), surplus));
+      total = hn::MulAdd(dots, splat(row.scale), group > 0 ? total : hn::Zero(kTag));
+      return last ? hn::MulAdd(total, hn::LoadU(kTag, terms.scales + c), hn::LoadU(kTag, terms.bias + c))
+                  : total;
+    };
     float* x = out.row(r);
-    for (int c = 0; c < own.columns; c += lanes()) {
-      Vector total = hn::Zero(kTag);
-      if (group > 0)
-        total = c + lanes() <= own.columns ? hn::LoadU(kTag, x + c) : hn::LoadN(kTag, x + c, own.columns - c);
-      total = plus_group(total, hn::LoadU(kInts, sums + c), row, surpluses + c);
-      store(last ? finished(total, own, c) : total, x, c, own.columns);
-    }
+    int c = 0;
+    for (; c + lanes() <= columns; c += lanes())
+      hn::StoreU(plus_group(hn::LoadU(kTag, x + c), c), kTag, x + c);
+    if (const size_t rest = columns - c; rest > 0)
+      hn::StoreN(plus_group(hn::LoadN(kTag, x + c, rest), c), kTag, x + c, rest);
   }
 }
 
@@ -125,66 +112,58 @@ int strip_columns() { return 2 * lanes(); }
 // Winograd's inner product (1968) multiplies half as often as the plain one: (a0 + w2) (a2 + w0) is
 // a0 w0 + a2 w2 and a surplus. That matters where 16-bit products come no faster than fp32's.
 template <int kRows>
-HWY_NOINLINE void multiply_strip(View out, const ByteRows& in, const int8_t* weights,
-                                 const ColumnTerms& terms, int column) {
-  constexpr hn::Rebind<int8_t, decltype(kShorts)> kBytes;
-  const int64_t stride = in.stride();
-  const std::byte* values = in.data;
+HWY_NOINLINE void multiply_strip(const GemmShape& shape, const std::byte* in, const int16_t* weights,
+                                 int depth, int32_t* sums, bool adds) {
   const auto pair_at = [](const std::byte* at) HWY_ATTR {
     int32_t pair = 0;
     std::memcpy(&pair, at, sizeof(pair));
     return hn::BitCast(kShorts, hn::Set(kInts, pair));
   };
+  const int64_t half = lanes();
 
-  Vector totals[kRows][2];
-  for (auto& row : totals) row[0] = row[1] = hn::Zero(kTag);
-  for (int group = 0; group < in.groups; ++group) {
-    Ints sums[kRows][2];
-#pragma GCC unroll 4
-    for (int r = 0; r < kRows; ++r) sums[r][0] = sums[r][1] = hn::Zero(kInts);
-    const std::byte* end = values + in.depth * sizeof(int16_t);
-    do {
-      Shorts w[4];  // The strip's two halves at depths 0 and 1, and then at 2 and 3.
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i, weights += 2 * lanes())
-        w[i] = hn::PromoteTo(kShorts, hn::LoadU(kBytes, weights));
-#pragma GCC unroll 4
-      for (int r = 0; r < kRows; ++r) {
-        const Shorts a01 = pair_at(values + r * stride);
-        const Shorts a23 = pair_at(values + r * stride + 4);
-#pragma GCC unroll 2
-        for (int half = 0; half < 2; ++half) {
-          const Ints products =
-              hn::WidenMulPairwiseAdd(kInts, hn::Add(a01, w[2 + half]), hn::Add(a23, w[half]));
-          sums[r][half] = hn::Add(sums[r][half], products);
-        }
-      }
-      values += 8;
-    } while (values != end);
-
-    const int32_t* surpluses = terms.surpluses + int64_t{group} * terms.padded + column;
-#pragma GCC unroll 4
+  Ints held[kRows][2];
+#pragma GCC unroll 16
+  for (int r = 0; r < kRows; ++r) held[r][0] = held[r][1] = hn::Zero(kInts);
+  for (int k = 0; k < depth; k += 4, in += 4 * sizeof(int16_t), weights += 8 * half) {
+#pragma GCC unroll 16
     for (int r = 0; r < kRows; ++r) {
-      const RowGroup& row = in.groups_of(r)[group];
-      totals[r][0] = plus_group(totals[r][0], sums[r][0], row, surpluses);
-      totals[r][1] = plus_group(totals[r][1], sums[r][1], row, surpluses + lanes());
+      const Shorts a01 = pair_at(in + r * shape.in_stride);
+      const Shorts a23 = pair_at(in + r * shape.in_stride + 4);
+#pragma GCC unroll 16
+      for (int side = 0; side < 2; ++side) {
+        const Shorts w01 = hn::Load(kShorts, weights + 2 * half * side);
+        const Shorts w23 = hn::Load(kShorts, weights + 2 * half * (2 + side));
+        held[r][side] =
+            hn::Add(held[r][side], hn::WidenMulPairwiseAdd(kInts, hn::Add(a01, w23), hn::Add(a23, w01)));
+      }
     }
   }
-  for (int r = 0; r < kRows; ++r) {
-    for (int half = 0, c = column; half < 2; ++half, c += lanes())
-      store(finished(totals[r][half], terms, c), out.row(r), c, terms.columns);
+#pragma GCC unroll 16
+  for (int i = 0; i < 2 * kRows; ++i) {
+    int32_t* at = sums + i / 2 * shape.out_stride + i % 2 * half;
+    hn::StoreU(hn::Add(held[i / 2][i % 2], adds ? hn::LoadU(kInts, at) : hn::Zero(kInts)), kInts, at);
   }
 }
 
-void multiply_wide(View out, int rows, const ByteRows& in, const int8_t* weights, const ColumnTerms& terms) {
-  constexpr int kBand = 32;  // So many rows stay in the second cache while all the strips pass.
-  for (int first = 0; first < rows; first += kBand) {
-    const int end = std::min(first + kBand, rows);
-    for (int c = 0; c < terms.columns; c += strip_columns()) {
-      const int8_t* strip = weights + int64_t{c} * in.groups * in.depth;
-      int r = first;
-      for (; r + 4 <= end; r += 4) multiply_strip<4>(out.at(r, 0), in.from(r), strip, terms, c);
-      for (; r < end; ++r) multiply_strip<1>(out.at(r, 0), in.from(r), strip, terms, c);
+// A piece of a strip is widened once, and stays in the first cache while all the rows pass.
+void multiply_wide(const GemmShape& shape, const std::byte* in, const int8_t* weights, int32_t* sums,
+                   int rows) {
+  constexpr int kPiece = 256;
+  constexpr int kRows = HWY_REGISTERS >= 32 ? 6 : 3;  // More would spill their sums.
+  constexpr hn::Rebind<int8_t, decltype(kShorts)> kBytes;
+  HWY_ALIGN int16_t wide[kPiece * 2 * kMostLanes];
+  for (int first = 0; first < shape.depth; first += kPiece, in += kPiece * sizeof(int16_t)) {
+    const int depth = std::min(kPiece, shape.depth - first);
+    for (int64_t c = 0; c < shape.columns; c += strip_columns()) {
+      const int8_t* piece = weights + c * shape.depth + int64_t{first} * strip_columns();
+      for (int i = 0; i < depth * strip_columns(); i += 2 * lanes())
+        hn::Store(hn::PromoteTo(kShorts, hn::LoadU(kBytes, piece + i)), kShorts, wide + i);
+      for (int r = 0; r < rows;) {
+        const bool tall = r + kRows <= rows;
+        (tall ? multiply_strip<kRows> : multiply_strip<1>)(shape, in + r * shape.in_stride, wide, depth,
+                                                           sums + r * shape.out_stride + c, first > 0);
+        r += tall ? kRows : 1;
+      }
     }
   }
 }
@@ -212,8 +191,9 @@ void add_group(View out, int rows, const int32_t* sums, const ByteRows& in, cons
 
 int strip_columns() { return HWY_DYNAMIC_DISPATCH(strip_columns)(); }
 
-void multiply_wide(View out, int rows, const ByteRows& in, const int8_t* weights, const ColumnTerms& terms) {
-  HWY_DYNAMIC_DISPATCH(multiply_wide)(out, rows, in, weights, terms);
+void multiply_wide(const GemmShape& shape, const std::byte* in, const int8_t* weights, int32_t* sums,
+                   int rows) {
+  HWY_DYNAMIC_DISPATCH(multiply_wide)(shape, in, weights, sums, rows);
 }
 
 }  // namespace fuseline::cpu

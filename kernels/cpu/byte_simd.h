@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/cpu/gemm.h"
 #include "kernels/cpu/simd.h"
 
 namespace fuseline::cpu {
@@ -33,11 +34,15 @@ struct ByteRows {
   int depth = 0;  // Of a group.
   std::byte* data = nullptr;
 
-  int64_t value_bytes() const { return int64_t{groups} * depth * (held == Held::kWide ? 2 : 1); }
+  int64_t group_bytes() const { return int64_t{depth} * (held == Held::kWide ? 2 : 1); }
   // An odd number of cache lines, so that rows do not crowd into a few of the cache's sets.
-  int64_t stride() const { return (value_bytes() + groups * int64_t{sizeof(RowGroup)} + 63) / 64 * 64 | 64; }
+  int64_t stride() const {
+    return (groups * (group_bytes() + int64_t{sizeof(RowGroup)}) + 63) / 64 * 64 | 64;
+  }
   std::byte* row(int64_t index) const { return data + index * stride(); }
-  RowGroup* groups_of(int64_t index) const { return reinterpret_cast<RowGroup*>(row(index) + value_bytes()); }
+  RowGroup* groups_of(int64_t index) const {
+    return reinterpret_cast<RowGroup*>(row(index) + groups * group_bytes());
+  }
   ByteRows from(int64_t first) const { return {held, groups, depth, row(first)}; }
 };
 
@@ -61,8 +66,9 @@ void add_group(View out, int rows, const int32_t* sums, const ByteRows& in, cons
 // How many columns `multiply_wide` takes at a time. It divides kBytePadding.
 int strip_columns();
 
-// The whole product of `Held::kWide` rows. `weights` are [strips, depth / 2, strip_columns(), 2]. The surplus
+// `ByteGemm::multiply` for `Held::kWide`. `weights` are [strips, depth / 2, strip_columns(), 2]. The surplus
 // of a row, or of a column's weights, is x[0] * x[2] + x[1] * x[3], summed over its fours.
-void multiply_wide(View out, int rows, const ByteRows& in, const int8_t* weights, const ColumnTerms& terms);
+void multiply_wide(const GemmShape& shape, const std::byte* in, const int8_t* weights, int32_t* sums,
+                   int rows);
 
 }  // namespace fuseline::cpu

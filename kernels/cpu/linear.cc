@@ -79,10 +79,14 @@ class LinearKernel final : public Kernel {
   // their values, and its sums go to the scratch.
   void plan_panels(const Linear& op, int columns, Setup& setup) {
     const int width = panel_width(op, columns, setup.team.threads());
-    if (gated_) setup.scratch_floats = std::max(setup.scratch_floats, int64_t{Gemm::kTallest} * width);
+    const int64_t scratch = gated_ ? Gemm::kTallest * width : 0;
+    setup.scratch_floats = std::max(setup.scratch_floats, scratch);
     for (int first = 0; first < columns; first += width) {
       const int count = std::min(width, columns - first);
-      panels_.push_back({.first = first, .columns = count, .out_stride = gated_ ? count : columns});
+      panels_.push_back({.first = first,
+                         .columns = count,
+                         .out_stride = gated_ ? count : columns,
+                         .scratch_taken = scratch});
     }
   }
 

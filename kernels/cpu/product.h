@@ -13,6 +13,8 @@ struct Panel {
   int first = 0;
   int columns = 0;
   int64_t out_stride = 0;  // Of where its sums go.
+  int64_t scratch_taken =
+      0;  // How many floats at the start of a thread's scratch the product must leave alone.
 };
 
 // What one thread multiplies at a time.

@@ -3,8 +3,11 @@
 
 #include <deque>
 #include <functional>
+#include <random>
 #include <set>
 
+#include "kernels/check/calibration.h"
+#include "kernels/reference/bytes.h"
 #include "tests/kernels/fixtures.h"
 
 namespace fuseline::check {
@@ -18,6 +21,8 @@ class FaultyBackend final : public Backend {
  public:
   std::function<void(std::vector<float>&)> spoil = [](std::vector<float>&) {};
   std::function<DType(DType)> computes_in = [](DType asked) { return asked; };
+  std::function<void(Linear&)> misread;  // Only for a pass of inputs, norms and products.
+  std::function<void(std::vector<float>&)> disturb = [](std::vector<float>&) {};  // Gets the first input.
   size_t most_in_flight = 0;
 
   const DeviceInfo& info() const override { return info_; }
@@ -26,11 +31,15 @@ class FaultyBackend final : public Backend {
   double replay() override { return inner_->replay(); }
 
   std::unique_ptr<Program> prepare(const Pass& pass, DType precision, const Capacity& capacity) override {
-    return inner_->prepare(pass, computes_in(precision), capacity);
+    return inner_->prepare(misread ? as_misread(pass) : pass, computes_in(precision), capacity);
   }
 
   void submit(Program& program, const Batch& batch) override {
-    inner_->submit(program, batch);
+    std::vector<std::span<const float>> inputs(batch.inputs.begin(), batch.inputs.end());
+    std::vector<float> first(inputs[0].begin(), inputs[0].end());
+    disturb(first);
+    inputs[0] = first;
+    inner_->submit(program, {batch.sequences, inputs, batch.timed});
     const BatchResult result = inner_->wait();
     queue_.emplace_back(result, std::vector(result.outputs[0].begin(), result.outputs[0].end()));
     most_in_flight = std::max(most_in_flight, queue_.size());
@@ -46,6 +55,20 @@ class FaultyBackend final : public Backend {
   }
 
  private:
+  Pass as_misread(const Pass& pass) const {
+    Pass copy;
+    for (Step step : pass.steps()) {
+      if (const auto* input = std::get_if<Input>(&step.op)) copy.input(*input);
+      if (const auto* norm = std::get_if<Norm>(&step.op)) copy.norm(*norm);
+      if (auto* linear = std::get_if<Linear>(&step.op)) {
+        misread(*linear);
+        copy.linear(*linear);
+      }
+    }
+    copy.output(pass.outputs()[0]);
+    return copy;
+  }
+
   DeviceInfo info_{.in_flight = 2};
   std::unique_ptr<Backend> inner_ = open_backend(kReference);
   std::deque<std::pair<BatchResult, std::vector<float>>> queue_;
@@ -110,6 +133,79 @@ TEST_F(CheckTest, OnlyAnOptionalCaseMayBeRefused) {
   answers_ = Answers(case_named("attention_8_ragged"), 1);
   EXPECT_EQ(run(DType::kF16).skipped, "not this shape");
 }
+
+// An 8-bit product after a norm, where bytes may flip. The back end rounds nothing, as a fused kernel would.
+class ByteCheckTest : public CheckTest, public testing::WithParamInterface<ByteType> {
+ protected:
+  ByteCheckTest() {
+    const auto write = [](Draft& d) {
+      add_short_sequences(d);
+      const Value normed = d.pass.norm({.in = d.input(384), .weights = d.norm(384)});
+      d.pass.output(d.pass.linear({.in = normed, .weights = {d.weights(72, 384)}}));
+      quantize(d, GetParam(), [](const Step&) { return Scales::kToken; });
+      d.batch_of_all();
+    };
+    answers_ = Answers({"bytes_after_norm", write}, 1);
+    backend_.computes_in = [](DType) { return DType::kF32; };
+  }
+
+  // `change` gets each weight, with its output and its input.
+  void misread_weights(const std::function<void(float&, size_t, size_t)>& change) {
+    backend_.misread = [change](Linear& op) {
+      Tensor& matrix = op.weights[0].matrix;
+      std::vector<float> weights = matrix.floats();
+      for (size_t i = 0; i < weights.size(); ++i) change(weights[i], i / matrix.columns, i % matrix.columns);
+      matrix = Tensor::from(std::move(weights), matrix.rows, matrix.columns);
+    };
+  }
+};
+
+TEST_P(ByteCheckTest, AllowsAnyOtherRounding) {
+  std::minstd_rand random;
+  for (const auto& [precision, error] : {std::pair{DType::kF16, 0x1p-11F}, {DType::kBF16, 0x1p-8F}}) {
+    std::uniform_real_distribution<float> noise(1 - error, 1 + error);
+    backend_.disturb = [&](std::vector<float>& in) {
+      for (float& x : in) x *= noise(random);
+    };
+    for (int trial = 0; trial < 20; ++trial) {
+      const Verdict verdict = run(precision);
+      ASSERT_EQ(verdict.failure, "");
+      ASSERT_GT(verdict.worst, 0.1);
+    }
+  }
+}
+
+TEST_P(ByteCheckTest, FindsAWrongScale) {
+  const float factor = GetParam() == ByteType::kInt8 ? 128.0F / 127 : 480.0F / 448;
+  misread_weights([=](float& weight, size_t, size_t) { weight *= factor; });
+  EXPECT_THAT(run(DType::kF16).failure, HasSubstr("bad elements"));
+}
+
+// The input goes without its offsets, though the bias makes up for them.
+TEST_P(ByteCheckTest, FindsDroppedOffsets) {
+  backend_.misread = [](Linear& op) {
+    LinearWeights& weights = op.weights[0];
+    std::vector<float> bias = weights.bias.floats();
+    std::vector<float> row(op.in.columns);
+    for (int64_t c = 0; c < std::ssize(bias); ++c) {
+      weights.matrix.read_row(c, row.data());
+      bias[c] += static_cast<float>(reference::weight_bytes(op.quantization.value(), row).bias);
+    }
+    weights.bias = Tensor::from(std::move(bias), 1, weights.matrix.rows);
+    std::ranges::fill(op.quantization.value().offsets, 0);
+  };
+  EXPECT_THAT(run(DType::kBF16).failure, HasSubstr("bad elements"));
+}
+
+// The last tile of outputs misses the last 8 inputs.
+TEST_P(ByteCheckTest, FindsAWrongTileEdge) {
+  misread_weights(
+      [](float& weight, size_t output, size_t input) { weight = output >= 64 && input >= 376 ? 0 : weight; });
+  EXPECT_THAT(run(DType::kBF16).failure, HasSubstr("columns 64 to 71"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Bytes, ByteCheckTest, testing::Values(ByteType::kInt8, ByteType::kFp8),
+                         [](const auto& info) { return std::string(byte_type_name(info.param)); });
 
 TEST(CasesTest, NamesAreUnique) {
   std::set<std::string> names;

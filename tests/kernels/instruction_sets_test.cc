@@ -22,14 +22,14 @@ TEST_F(CpuTest, EveryInstructionSet) {
         "small_bytes_int8_block_linear_588_to_10", "bytes_int8_token_gate_32_to_37"}) {
     cases.emplace_back(case_named(name), 1);
   }
-  cpu::assume_byte_gemm_is_exact(false);
+  cpu::hold_for_test(cpu::Held::kWide);
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
     EXPECT_EQ(run_cases(*open_backend(kCpu, {.guarded = true}), cases, {}).failure, "")
         << hwy::TargetName(target);
   }
   hwy::SetSupportedTargetsForTest(0);
-  cpu::assume_byte_gemm_is_exact({});
+  cpu::hold_for_test({});
 }
 
 // Three products of 300 inputs, one for each kind of scales, with every `step`th weight 1 or -1 and the rest
@@ -53,11 +53,11 @@ Problem products_of_signs(int step) {
   return std::move(static_cast<Problem&>(d));
 }
 
-std::vector<float> results_of(const Problem& problem, bool on_onednn) {
-  cpu::assume_byte_gemm_is_exact(on_onednn);
+std::vector<float> results_of(const Problem& problem, cpu::Held held) {
+  cpu::hold_for_test(held);
   const auto backend = open_backend(kCpu, {.threads = 2, .guarded = true});
   const auto program = backend->prepare(problem.pass, DType::kF32, room_for(problem, problem.batches.back()));
-  cpu::assume_byte_gemm_is_exact({});
+  cpu::hold_for_test({});
   std::vector<float> results;
   for (const Picks& picks : problem.batches) {
     backend->submit(*program, OwnedBatch(problem, picks).view());
@@ -69,18 +69,21 @@ std::vector<float> results_of(const Problem& problem, bool on_onednn) {
 
 // With every other weight 0 no pair of products can saturate, so oneDNN's way is tested on any processor.
 TEST_F(CpuTest, BothWaysToMultiplyBytesGiveTheSameBits) {
-  const Problem problem = products_of_signs(cpu::byte_gemm_is_exact() ? 1 : 2);
-  EXPECT_TRUE(results_of(problem, true) == results_of(problem, false));
+  const Problem problem = products_of_signs(cpu::held_here() == cpu::Held::kUnsigned ? 1 : 2);
+  EXPECT_TRUE(results_of(problem, cpu::Held::kUnsigned) == results_of(problem, cpu::Held::kWide));
 }
 
 TEST_F(CpuTest, Int8WeightsTakeAQuarterOfTheMemory) {
   const auto bytes_held = [](std::string_view name) {
     const auto backend = open_backend(kCpu);
-    const auto program =
-        backend->prepare(case_named(name).problem().pass, DType::kF32, {.tokens = 1, .sequences = 1});
-    return backend->memory_bytes();
+    const Pass pass = case_named(name).problem().pass;
+    const auto prepare = [&] { return backend->prepare(pass, DType::kF32, {.tokens = 1, .sequences = 1}); };
+    const auto first = prepare();
+    const int64_t with_the_arena = backend->memory_bytes();
+    const auto second = prepare();
+    return backend->memory_bytes() - with_the_arena;
   };
-  EXPECT_LT(bytes_held("bytes_int8_token_linear_768_to_2304") * 100, bytes_held("linear_768_to_2304") * 27);
+  EXPECT_LT(bytes_held("bytes_int8_token_linear_768_to_2304") * 100, bytes_held("linear_768_to_2304") * 26);
 }
 
 }  // namespace
