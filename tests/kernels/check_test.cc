@@ -176,8 +176,19 @@ TEST_P(ByteCheckTest, AllowsAnyOtherRounding) {
 }
 
 TEST_P(ByteCheckTest, FindsAWrongScale) {
-  const float factor = GetParam() == ByteType::kInt8 ? 128.0F / 127 : 480.0F / 448;
+  const float factor = GetParam() == ByteType::kInt8 ? 1.02F : 480.0F / 448;
   misread_weights([=](float& weight, size_t, size_t) { weight *= factor; });
+  EXPECT_THAT(run(DType::kF16).failure, HasSubstr("bad elements"));
+}
+
+// No byte of an `Input` can flip.
+TEST_P(ByteCheckTest, FindsASlightlyWrongScaleAfterAnInput) {
+  answers_ =
+      Answers(case_named(GetParam() == ByteType::kInt8 ? "small_bytes_int8_token_linear_64_to_192"
+                                                       : "small_bytes_fp8_calibrated_linear_64_to_192"),
+              1);
+  EXPECT_EQ(run(DType::kF16).failure, "");
+  misread_weights([](float& weight, size_t, size_t) { weight *= 128.0F / 127; });
   EXPECT_THAT(run(DType::kF16).failure, HasSubstr("bad elements"));
 }
 
