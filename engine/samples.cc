@@ -26,13 +26,13 @@ bool has_room(const std::vector<Sample>& half) {
 }
 
 // What a search for the text might be: its first few words, cut between characters.
-std::string opening_of(const std::string& passage) {
+std::string_view opening_of(std::string_view passage) {
   size_t end = std::min({passage.find(' ', 24), passage.size(), size_t{48}});
   while (end < passage.size() && (passage[end] & 0xc0) == 0x80) ++end;
   return passage.substr(0, end);
 }
 
-// A reranker sees as many pairs that do not belong together as pairs that do.
+// Views of `texts`. A reranker sees as many pairs that do not belong together as pairs that do.
 std::vector<CallInput> inputs_of(const std::vector<SampleText>& texts, const ModelInfo& model) {
   std::vector<CallInput> inputs;
   for (size_t i = 0; i < texts.size(); ++i) {

@@ -130,8 +130,8 @@ std::vector<SampleText> read_sample_texts(const fs::path& file, const Warn& warn
   const bool whole = has_extension(file, {".json"});  // Its start alone would not parse.
   const std::string content = read_text(file, whole ? std::string::npos : kMostTextBytes, warn);
   if (has_extension(file, {".csv", ".tsv"})) return texts_of(delimited_table(content));
-  if (whole || has_extension(file, {".jsonl", ".ndjson"}))
-    return texts_of(json_table(content, file.string()));
+  if (has_extension(file, {".jsonl", ".ndjson"})) return texts_of(json_lines_table(content, file.string()));
+  if (whole) return texts_of(json_table(content, file.string()));
   return texts_of(table_of_lines(content));
 }
 

@@ -33,7 +33,8 @@ char guess_separator(std::string_view content) {
     if (!quoted) ++counts[c];
   }
   if (counts['\t'] > 0) return '\t';
-  return counts[';'] > counts[','] ? ';' : ',';
+  if (counts[';'] + counts[','] == 0) return '\0';  // One column, whose commas may not be quoted.
+  return counts[';'] >= counts[','] ? ';' : ',';
 }
 
 // A field that only starts with a quotation mark, as in a TSV file that quotes nothing, is taken as written.
@@ -60,26 +61,34 @@ std::string field_of(const Config& value) {
   return first.is_string() ? first.string() : "";
 }
 
-std::vector<Config> json_rows(std::string_view content, const std::string& file) {
+std::vector<Config> json_lines(std::string_view content, const std::string& file) {
   std::vector<Config> rows;
-  try {
-    const Config whole = Config::parse(content, file);
-    if (whole.is_list()) return whole.items();
-    if (whole.is_string()) return {whole};
-    for (const auto& [key, member] : whole.members()) {
-      if (member.is_list() && member.items().size() > rows.size()) rows = member.items();
-    }
-    return rows.empty() ? std::vector{whole} : rows;
-  } catch (const Error&) {
-    const std::string_view first = content.substr(0, content.find_first_of("\r\n"));
-    if (first == "[" || first == "{") throw;  // One value on many lines.
-  }
   for (int number = 1; !content.empty(); ++number) {
     const std::string_view line = take_until(content, "\r\n");
     content.remove_prefix(std::min<size_t>(content.size(), content.starts_with("\r\n") ? 2 : 1));
     if (!is_blank(line)) rows.push_back(Config::parse(line, text("line {} of {}", number, file)));
   }
   return rows;
+}
+
+Table table_of(const std::vector<Config>& values) {
+  Table table;
+  std::map<std::string, size_t> columns;
+  for (const Config& value : values) {
+    std::vector<std::string>& row = table.emplace_back();
+    if (value.is_string() || value.is_number()) {
+      row.push_back(field_of(value));
+    } else if (value.is_list()) {
+      for (const Config& item : value.items()) row.push_back(field_of(item));
+    } else {
+      for (const auto& [key, member] : value.members()) {
+        const size_t column = columns.try_emplace(key, columns.size()).first->second;
+        row.resize(std::max(row.size(), column + 1));
+        row[column] = field_of(member);
+      }
+    }
+  }
+  return table;
 }
 
 }  // namespace
@@ -102,24 +111,25 @@ Table delimited_table(std::string_view content) {
   return table;
 }
 
+Table json_lines_table(std::string_view content, const std::string& file) {
+  return table_of(json_lines(content, file));
+}
+
 Table json_table(std::string_view content, const std::string& file) {
-  Table table;
-  std::map<std::string, size_t> columns;
-  for (const Config& value : json_rows(content, file)) {
-    std::vector<std::string>& row = table.emplace_back();
-    if (value.is_string() || value.is_number()) {
-      row.push_back(field_of(value));
-    } else if (value.is_list()) {
-      for (const Config& item : value.items()) row.push_back(field_of(item));
-    } else {
-      for (const auto& [key, member] : value.members()) {
-        const size_t column = columns.try_emplace(key, columns.size()).first->second;
-        row.resize(std::max(row.size(), column + 1));
-        row[column] = field_of(member);
-      }
-    }
+  Config whole;
+  try {
+    whole = Config::parse(content, file);
+  } catch (const Error&) {
+    // Some tools save JSON Lines as .json. Their first line is a whole object.
+    if (!content.substr(0, content.find_first_of("\r\n")).ends_with('}')) throw;
+    return json_lines_table(content, file);
   }
-  return table;
+  if (whole.is_list()) return table_of(whole.items());
+  std::vector<Config> rows = {whole};
+  for (const auto& [key, member] : whole.members()) {
+    if (member.is_list() && member.items().size() >= rows.size()) rows = member.items();
+  }
+  return table_of(rows);
 }
 
 std::vector<SampleText> texts_of(const Table& table) {

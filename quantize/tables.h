@@ -16,7 +16,9 @@ using Table = std::vector<std::vector<std::string>>;
 Table table_of_lines(std::string_view content);
 // Separated by whichever of tab, semicolon and comma the first line suggests. A header is left out.
 Table delimited_table(std::string_view content);
-// A list, an object around one, or a value a line. A row is a string, a list or an object. Throws kDataLoss.
+// In these two a row is a string, a list or an object, and they throw kDataLoss. The second takes a list of
+// rows, or an object around one.
+Table json_lines_table(std::string_view content, const std::string& file);
 Table json_table(std::string_view content, const std::string& file);
 
 // See `read_sample_texts`. Blank rows are left out.

@@ -13,6 +13,6 @@ function(fuseline_test layer)
   gtest_discover_tests(${layer}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()
 
-foreach(layer base kernels hub preprocess models scheduler engine server)
+foreach(layer base kernels hub preprocess models quantize scheduler engine server)
   add_subdirectory(${layer})
 endforeach()
