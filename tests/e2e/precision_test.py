@@ -20,7 +20,7 @@ from serving import (
 )
 
 TEXTS = ["blue door", "", "7.1", "Bees swarm in May, when the hive is crowded.", "the cat sat " * 100]
-SHORT = ("--max-input-tokens", 64)  # The samples are cut too, which saves time.
+SHORT = ("--max-input-tokens", 32)  # The samples are cut too, which saves time.
 
 
 @pytest.fixture(scope="module")
@@ -30,13 +30,13 @@ def folders(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def exact(program, folders):
-    with Server(program, MINILM, *folders.values(), *SHORT) as server:
+    with Server(program, MINILM, *folders.values()) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
 def families(program, folders):
-    with Server(program, *folders.values(), "--precision", "int8", *EVERY_LAYER, *SHORT) as server:
+    with Server(program, *folders.values(), "--precision", "int8", *EVERY_LAYER) as server:
         yield server
 
 
@@ -67,7 +67,7 @@ def complaint(program, folders):
 
 @pytest.fixture(scope="module")
 def minilm(program):
-    with Server(program, MINILM, "--precision", "int8", *SHORT) as server, server.client() as client:
+    with Server(program, MINILM, "--precision", "int8") as server, server.client() as client:
         yield client
 
 
