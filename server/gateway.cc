@@ -47,6 +47,12 @@ std::string Gateway::model_names() const {
   return names;
 }
 
+int64_t Gateway::largest_queue() const {
+  int64_t most = 0;
+  for (const ModelInfo* model : models_) most = std::max(most, model->max_queued_inputs);
+  return most;
+}
+
 Status Gateway::check_key(std::string_view authorization) const try {
   if (options_.api_key.empty()) return {};
   constexpr std::string_view kScheme = "bearer ";

@@ -41,6 +41,7 @@ class Gateway {
   // By its name, or else its hub id. Null if there is none.
   const ModelInfo* find_model(std::string_view name) const;
   std::string model_names() const;  // "minilm, clip", for a message.
+  int64_t largest_queue() const;    // In inputs.
 
   // `authorization` is that header's value, or empty if there is none. Ok for "Bearer KEY", or if the server
   // has no key; otherwise kPermissionDenied, which is HTTP's 401 and gRPC's UNAUTHENTICATED. The time taken

@@ -121,10 +121,18 @@ TeiInfo tei_info(const Gateway& gateway, const ModelInfo& model) {
 
 int64_t count_characters(const Request& request) {
   int64_t count = 0;
+  // A rerank's pairs share their query, which may be long enough that reading it for each would take hours.
+  std::string_view query;
+  int64_t query_count = 0;
   for (const CallInput& input : request.inputs) {
     if (const auto* one = std::get_if<TextInput>(&input)) count += count_code_points(one->text);
-    if (const auto* pair = std::get_if<PairInput>(&input))
-      count += count_code_points(pair->first) + count_code_points(pair->second);
+    if (const auto* pair = std::get_if<PairInput>(&input)) {
+      if (pair->first.data() != query.data() || pair->first.size() != query.size()) {
+        query = pair->first;
+        query_count = count_code_points(query);
+      }
+      count += query_count + count_code_points(pair->second);
+    }
     if (const auto* tokens = std::get_if<TokenInput>(&input)) count += std::ssize(tokens->ids);
   }
   return count;

@@ -76,12 +76,9 @@ int64_t count_entries(const pb::Descriptor& type, pb::io::CodedInputStream& stre
 
 }  // namespace
 
-void check_input_count(const pb::Descriptor& type, pb::io::ZeroCopyInputStream& bytes,
-                       std::span<const ModelInfo* const> models) {
+void check_input_count(const pb::Descriptor& type, pb::io::ZeroCopyInputStream& bytes, int64_t most) {
   pb::io::CodedInputStream stream(&bytes);
   const int64_t count = count_entries(type, stream);
-  int64_t most = 0;
-  for (const ModelInfo* model : models) most = std::max(most, model->max_queued_inputs);
   // KServe has two entries for a pair, and some for tensors and parameters. The engine holds to the exact
   // limit.
   constexpr int64_t kOtherEntries = 256;

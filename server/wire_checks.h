@@ -5,18 +5,17 @@
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/zero_copy_stream.h>
 
-#include <span>
+#include <cstdint>
 #include <string_view>
 
-#include "engine/info.h"
+#include "base/status.h"
 
 namespace fuseline {
 
 // Counts the strings and messages in a request's lists without parsing it, which would cost up to 100 bytes
-// for each, however small. Throws kInvalidArgument if they are far more than any model's queue holds.
+// for each, however small. Throws kInvalidArgument if they are far more than `most`, the largest queue.
 void check_input_count(const google::protobuf::Descriptor& type,
-                       google::protobuf::io::ZeroCopyInputStream& bytes,
-                       std::span<const ModelInfo* const> models);
+                       google::protobuf::io::ZeroCopyInputStream& bytes, int64_t most);
 
 // Throws kInvalidArgument for a response that Protobuf cannot hold.
 void check_reply_size(size_t bytes);

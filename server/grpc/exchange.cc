@@ -109,7 +109,7 @@ void Exchange::parse() {
   const google::protobuf::Descriptor& type = *request_->GetDescriptor();
   if (constexpr size_t kCheapToParse = 256 << 10; bytes.Length() > kCheapToParse) {
     grpc::ProtoBufferReader reader(&bytes);
-    if (reader.status().ok()) check_input_count(type, reader, gateway().models());
+    if (reader.status().ok()) check_input_count(type, reader, gateway().largest_queue());
   }
   if (parse_bytes(bytes, *request_)) return;
 

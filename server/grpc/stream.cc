@@ -33,11 +33,10 @@ class Stream final : public StreamReactor {
     if (const Status key = check_key(endpoint, context); !key.ok()) {
       endpoint.gateway.record(endpoint.service.protocol, endpoint.route.counted_as.value(), {.status = key},
                               0);
-      Finish(endpoint.to_grpc(key));
-      return;
+      stop(key);
+    } else if (!collector_) {
+      StartSendInitialMetadata();  // A client may wait for the headers before it sends anything.
     }
-    // A client may wait for the headers before it sends anything.
-    if (!collector_) StartSendInitialMetadata();
     advance(Lock(mutex_));
   }
 
@@ -183,6 +182,8 @@ class Stream final : public StreamReactor {
     for (const Slot& slot : window_) unwanted_.push_back(slot.handle);
   }
 
+  // Only `advance` may call this: gRPC aborts if a stream ends twice, and a cancellation can come at any
+  // time.
   void finish() {
     if (collector_ && !end_) {
       try {

@@ -128,7 +128,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const Gateway::OpenCall open_call = router_.gateway().open_call();
     Router::Decision decision;
     if (!error_) decision = router_.decide(head_of(parser), caller_);
-    if (decision.exchange) co_await read_body(parser);
+    // No other verb has a use for a body, and some of their routes need no key.
+    if (decision.exchange && parser.get().method() == http::verb::post) co_await read_body(parser);
     if (error_) {
       client_done_ = error_ == http::error::partial_message;
       const std::optional<HttpError> fault = reading_fault(parser);

@@ -77,9 +77,12 @@ class Exchange {
         count_down();
       });
     };
+    inputs_ += kept.inputs.size();
     calls_.push_back({.method = method, .inputs = kept.inputs.size(), .reply = &reply, .start = start});
     then([&kept, &reply, write = std::move(write)] { write(kept, std::as_const(reply)); });
   }
+
+  size_t inputs() const { return inputs_; }  // Of the calls so far.
 
   // Runs `write` in its turn among those.
   void then(std::function<void()> write) { writers_.push_back(std::move(write)); }
@@ -106,6 +109,7 @@ class Exchange {
   std::optional<JsonDocument> document_;
   std::vector<std::shared_ptr<void>> kept_;
   std::vector<EngineCall> calls_;
+  size_t inputs_ = 0;
   std::vector<std::function<void()>> writers_;
   std::atomic<size_t> unended_ = 0;
   std::function<void()> ended_;

@@ -207,7 +207,16 @@ void tei_any_task(Exchange& exchange, const Json& body) {
 void tei_vertex(Exchange& exchange, const Json& body) {
   const Json instances = body["instances"];
   exchange.then([&exchange] { exchange.out().open_object().key("predictions").open_list(); });
-  for (size_t i = 0; i < count_inputs(instances); ++i) tei_any_task(exchange, instances[i]);
+  // Each instance is a call, whose results outlast its place in the queue, so the queue does not bound them.
+  const size_t most = exchange.gateway().largest_queue();
+  for (size_t i = 0; i < count_inputs(instances); ++i) {
+    tei_any_task(exchange, instances[i]);
+    if (exchange.inputs() <= most) continue;
+    fail(Code::kInvalidArgument,
+         "the instances have over {} inputs, which no queue holds; split the call, or raise "
+         "--max-queued-inputs",
+         most);
+  }
   exchange.then([&exchange] {
     exchange.out().close_list().close_object();
     exchange.response().headers.clear();  // They are the last instance's.

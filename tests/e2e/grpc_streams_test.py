@@ -199,6 +199,11 @@ def test_every_method_but_the_probes_needs_the_key(program, tiny_bert):
             for key in ({}, {"authorization": "Bearer sesam"}):
                 assert refusal(lambda method=method, key=key: method(key))[0] == "UNAUTHENTICATED"
             assert method({"authorization": "Bearer sesame"}).ByteSize() > 0
+        # A cancellation that overtakes the refusal must not end the stream a second time.
+        for i in range(1000):
+            stream = kserve.ModelStreamInfer(iter([]), timeout=(0.0005, 0.001, 0.002, PATIENCE)[i % 4])
+            if i % 4 == 3:
+                stream.cancel()
         assert kserve.ServerLive(service_pb2.ServerLiveRequest()).live
         assert kserve.ServerReady(service_pb2.ServerReadyRequest()).ready
         assert health_pb2_grpc.HealthStub(client.channel).Check(health_pb2.HealthCheckRequest()).status == 1

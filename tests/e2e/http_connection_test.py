@@ -194,6 +194,11 @@ def test_the_body_limit(guarded):
         assert wire.reply().status == 413
 
 
+def test_a_route_without_a_key_takes_in_no_body(guarded):
+    with Wire(guarded, head(1000, "GET /health HTTP/1.1")) as wire:
+        assert wire.reply().status == 200 and wire.is_closed()
+
+
 def test_a_stalled_client_is_dropped_but_a_slow_one_is_not(guarded):
     start = head(len(BODY), **WITH_KEY)
     with Wire(guarded) as idle, Wire(guarded, start[:30]) as in_head, Wire(guarded, start, b"{") as in_body:

@@ -244,6 +244,8 @@ def test_vertex_answers_each_instance_in_order(many):
     assert many.post("/vertex", {"instances": instances}).result == {"predictions": expected}
     assert "instances[3].inputs must be" in many.post("/vertex", {"instances": [*instances, {}]}).message
     assert "token id -1" in many.post("/vertex", {"instances": [*instances, {"inputs": [-1]}]}).message
+    refused = many.post("/vertex", {"instances": [{"inputs": ["a"] * 100}] * 164})
+    assert refused.status == 422 and "over 16384 inputs" in refused.message
 
 
 def test_tei_tokenize_and_decode(server):

@@ -220,6 +220,14 @@ def test_info_and_health(tei, native):
     assert set(health(native.channel).values()) == {"SERVING"}
 
 
+def test_a_huge_query_is_not_read_once_for_each_text(program, tiny_heads):
+    """That would be 10^12 bytes, and outlast the call's patience."""
+    with Server(program, tiny_heads[0]) as server, server.client() as client:
+        fields = {"query": "a" * 64_000_000, "texts": ["b"] * 16_000}
+        code, message = refusal(lambda: Tei(client.channel).call("Rerank", **fields))
+    assert code == "INVALID_ARGUMENT" and "--max-queued-bytes" in message
+
+
 def test_services_that_fit_no_model_do_not_serve(program, tiny_bert):
     with Server(program, tiny_bert) as server, server.client() as client:
         assert [name for name, status in health(client.channel).items() if status != "SERVING"] == [
