@@ -219,3 +219,26 @@ def test_version_1_of_the_format_still_opens(tmp_path):
     (tmp_path / "job.json").write_text(json.dumps(job | {"version": 2}))
     with pytest.raises(fuseline.JobError, match="format version 2, but this package reads 1"):
         fuseline.read_shards(tmp_path)
+
+
+def test_a_server_with_a_key(serve, checkpoints, embed, lines, monkeypatch):
+    monkeypatch.delenv("FUSELINE_API_KEY", raising=False)
+    with serve(checkpoints / "bert", "--api-key", "sesame") as guarded:
+        assert "set FUSELINE_API_KEY" in embed(lines(TEXTS[:3]), "--server", guarded.address, status=1)
+        monkeypatch.setenv("FUSELINE_API_KEY", "sesame\n")
+        assert "3 vectors" in embed(lines(TEXTS[:3]), "--server", guarded.address)
+        with (
+            fuseline.Client(guarded.address, api_key="other") as client,
+            pytest.raises(fuseline.Error) as why,
+        ):
+            client.models()
+        assert why.value.code == "UNAUTHENTICATED"
+
+
+def test_another_8_bit_plan_is_another_model(serve, checkpoints, embed, lines):
+    model = (checkpoints / "bert", "--precision", "int8", "--max-input-tokens", 32)
+    source = lines(TEXTS[:50])
+    with serve(*model) as first, serve(*model, "--calibration", source) as second:
+        for _ in range(2):
+            embed(source, "--server", first.address, "--model", "bert")
+        assert "plan was" in embed(source, "--server", second.address, "--model", "bert", status=1)

@@ -1,5 +1,6 @@
 """A channel to one server, and the settings for using it."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Sized
@@ -33,6 +34,13 @@ def _target(address: str) -> str:
     return target if ":" in target and not target.endswith("]") else f"{target}:8001"
 
 
+def _key_metadata(api_key: str | None) -> list[tuple[str, str]]:
+    key = (os.environ.get("FUSELINE_API_KEY", "") if api_key is None else api_key).strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("the API key must be printable ASCII")
+    return [("authorization", f"Bearer {key}")] if key else []
+
+
 class Connection:
     """What Client and AsyncClient share."""
 
@@ -41,6 +49,7 @@ class Connection:
         address: str = DEFAULT_ADDRESS,
         *,
         model: str | None = None,
+        api_key: str | None = None,
         batch_size: int = 128,
         batch_bytes: int = 4 << 20,
         concurrency: int = 4,
@@ -54,6 +63,7 @@ class Connection:
         Args:
             address: HOST:PORT of the server's gRPC port.
             model: For the methods that are given none.
+            api_key: The server's --api-key. By default, the variable FUSELINE_API_KEY.
             batch_size: The most inputs in a call.
             batch_bytes: The most bytes of inputs in a call. A larger input goes alone.
             concurrency: The most calls in flight for one list.
@@ -64,6 +74,7 @@ class Connection:
         """
         self.address = _target(address)
         self.model = model
+        self._metadata = _key_metadata(api_key)
         self.batch_size = check_count("batch_size", batch_size)
         self.batch_bytes = check_count("batch_bytes", batch_bytes)
         self.concurrency = check_count("concurrency", concurrency)
@@ -85,7 +96,7 @@ class Connection:
         request = message(f"{method}Request")(**fields).SerializeToString()
         parse = message(f"{method}Response").FromString
         call = self._channel.unary_unary(f"/{SERVICE}/{method}", response_deserializer=parse)
-        return call.future(request, timeout=self.timeout)
+        return call.future(request, timeout=self.timeout, metadata=self._metadata)
 
     def _bar(self, inputs: Iterable[Any] | Any) -> Any:
         total = len(inputs) if isinstance(inputs, Sized) else None

@@ -160,6 +160,9 @@ class Run(Generic[R]):
             return self._without(call, int(named[1]), named[2], code)
         if code == "UNIMPLEMENTED":
             details = f"{self._connection.address} does not serve Fuseline's {self._task.method}: {details}"
+        if code == "UNAUTHENTICATED":
+            address = self._connection.address
+            details = f"{address} needs its key; set FUSELINE_API_KEY, or give the client api_key ({details})"
         raise Error(details, code)
 
     def _without(self, call: _Call, place: int, predicate: str, code: str) -> list[_Call]:

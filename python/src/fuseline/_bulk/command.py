@@ -82,7 +82,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--dtype", choices=_options.FORMATS, default="float32", help="default: %(default)s")
 
     add = embed.add_argument_group("the run, which may differ on resuming").add_argument
-    add("--server", metavar="HOST:PORT", default=DEFAULT_ADDRESS, help="default: %(default)s")
+    add(
+        "--server",
+        metavar="HOST:PORT",
+        default=DEFAULT_ADDRESS,
+        help="default: %(default)s. Its key, if it has one, goes in FUSELINE_API_KEY",
+    )
     add("--shard-size", metavar="N", type=_count, default=10_000, help="records; default: %(default)s")
     add("--batch-size", metavar="N", type=_count, default=128, help="inputs in a call; default: %(default)s")
     add("--concurrency", metavar="N", type=_count, default=4, help="calls in flight; default: %(default)s")

@@ -48,6 +48,7 @@ def describe_model(
     )
     probe = np.bincount(np.arange(len(vector)) % _PROBE_VALUES, vector)
     fields = {field: getattr(model, field) for field in ("name", *_MODEL_FIELDS)}
+    fields["plan"] = model.plan.id if model.plan else None
     return fields | {"probe": [float(f"{value:.6g}") for value in probe]}
 
 
