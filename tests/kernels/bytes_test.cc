@@ -118,6 +118,24 @@ TEST_F(CudaTest, NanStaysInItsRowOfBytes) {
     expect_nan_to_stay_in_its_row(kCuda, DType::kF16, type);
 }
 
+TEST_F(CpuTest, TakesBytesAsLongAsTheirSumsFit) {
+  const auto sum_of_ones = [](int inputs) {
+    Draft d("long");
+    d.sequences({1});
+    const Value in = d.input(inputs);
+    const std::vector<float>& ones = d.samples[0].inputs[0] = std::vector<float>(inputs, 1);
+    const Value out = d.pass.linear({.in = in, .weights = {{Tensor::from(ones, 1, inputs)}}});
+    d.pass.quantize(out.id, {.factors = ones, .offsets = std::vector<float>(inputs)});
+    d.pass.output(out);
+    const auto backend = open_backend(kCpu);
+    const auto program = backend->prepare(d.pass, DType::kF32, room_for(d, {0}));
+    backend->submit(*program, OwnedBatch(d, {0}).view());
+    return backend->wait().outputs[0][0];
+  };
+  EXPECT_FLOAT_EQ(sum_of_ones(65536), 65536);
+  expect_error(Code::kUnsupported, "at most 65536 inputs, not 65537", [&] { sum_of_ones(65537); });
+}
+
 TEST_F(CpuTest, RefusesFp8ByName) {
   const Problem problem = case_named("small_bytes_fp8_token_linear_72_to_384_gelu").problem();
   const auto backend = open_backend(kCpu);

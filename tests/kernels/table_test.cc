@@ -41,6 +41,13 @@ std::vector<std::string> case_names() {
   return names;
 }
 
+// A CPU only imitates FP8, and the small cases are enough to check that.
+std::vector<std::string> cpu_case_names() {
+  std::vector<std::string> names = case_names();
+  std::erase_if(names, [](const std::string& name) { return name.starts_with("bytes_fp8"); });
+  return names;
+}
+
 std::string name_of(const testing::TestParamInfo<std::string>& info) { return info.param; }
 
 class CpuCase : public CpuTest, public testing::WithParamInterface<std::string> {};
@@ -51,7 +58,7 @@ TEST_P(CpuCase, Matches) {
 }
 TEST_P(CudaCase, Matches) { expect_right_on(kCuda, {GetParam()}, {.guarded = true}); }
 
-INSTANTIATE_TEST_SUITE_P(Table, CpuCase, testing::ValuesIn(case_names()), name_of);
+INSTANTIATE_TEST_SUITE_P(Table, CpuCase, testing::ValuesIn(cpu_case_names()), name_of);
 INSTANTIATE_TEST_SUITE_P(Table, CudaCase, testing::ValuesIn(case_names()), name_of);
 
 // The later programs make the shared arena grow under the earlier ones.
@@ -94,10 +101,11 @@ TEST_F(CudaTest, ValuesShareMemory) {
 // The thread count decides how weights are cut into panels.
 TEST_F(CpuTest, AnyThreadCount) {
   for (const int threads : {1, 5}) {
-    expect_right_on(kCpu,
-                    {"small_bert", "small_vit", "small_linear_384_to_384_residual_norm", "small_qwen3",
-                     "rotary_80_heads_4_2"},
-                    {.threads = threads, .guarded = true});
+    expect_right_on(
+        kCpu,
+        {"small_bert", "small_vit", "small_linear_384_to_384_residual_norm", "small_qwen3",
+         "rotary_80_heads_4_2", "small_bytes_int8_block_after_gate_136", "small_bytes_int8_all_bert"},
+        {.threads = threads, .guarded = true});
   }
 }
 
