@@ -13,6 +13,7 @@ from precision_checks import (
     FAMILIES,
     IMITATING_FP8,
     check_family,
+    errors_of,
     read_sts,
     spearman,
     write_families,
@@ -39,6 +40,12 @@ def folders(tmp_path_factory):
 @pytest.fixture(scope="module")
 def exact(program, folders):
     with Server(program, MINILM_SOURCE, *folders) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def in_16_bits(program, folders):
+    with serve(program, "auto", *folders) as server:
         yield server
 
 
@@ -118,5 +125,5 @@ def test_the_cpu_agrees_under_the_same_plan(program, precision, minilm, cache, s
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_each_family_matches(families, exact, name, precision):
-    check_family(families, exact, name, precision)
+def test_each_family_matches(families, in_16_bits, exact, name, precision):
+    check_family(families, exact, name, precision, max(errors_of(in_16_bits, exact, name)))

@@ -46,16 +46,20 @@ def results_of(server, name):
         return [client.logits(list(zip(texts, texts[1:])) if "reranker" in name else kinds[0])]
 
 
-def check_family(server, exact_server, name, precision):
+def errors_of(server, exact_server, name):
+    pairs = zip(results_of(server, name), results_of(exact_server, name))
+    return [np.sqrt(np.mean((ours - exact) ** 2) / exact.var(0).mean()) for ours, exact in pairs]
+
+
+def check_family(server, exact_server, name, precision, error_in_16_bits=0):
     with server.client() as client:
         model = client.models()[name]
     assert model.precision == precision
     assert [part.modality for part in model.plan.parts] == list(model.modalities)
-    for part, ours, exact in zip(model.plan.parts, results_of(server, name), results_of(exact_server, name)):
-        error = np.sqrt(np.mean((ours - exact) ** 2) / exact.var(0).mean())
+    for part, error in zip(model.plan.parts, errors_of(server, exact_server, name)):
         print(f"\n{name} in {precision}: error {error:.3f} of the spread; own cosine {part.mean_cosine:.5f}")
         assert part.layers >= 5 and not part.kept_layers
-        assert 1e-4 < error < MOST_ERROR[precision]
+        assert 1e-4 < error < MOST_ERROR[precision] + error_in_16_bits
 
 
 def read_sts(data_dir, step=1):
