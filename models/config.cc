@@ -68,6 +68,7 @@ Config::operator bool() const { return !node_->value->is_null(); }
 bool Config::is_number() const { return node_->value->is_number(); }
 bool Config::is_string() const { return node_->value->is_string(); }
 bool Config::is_list() const { return node_->value->is_array(); }
+bool Config::is_object() const { return node_->value->is_object(); }
 bool Config::empty() const { return node_->value->empty(); }
 bool Config::is_null(std::string_view key) const { return node_->value->contains(key) && !(*this)[key]; }
 

@@ -26,6 +26,7 @@ class Config {
   bool is_number() const;
   bool is_string() const;
   bool is_list() const;
+  bool is_object() const;
   // Absent, or a list or object with nothing in it.
   bool empty() const;
   // Whether that member is written out as null, for the few keys where that differs from leaving it out.

@@ -76,10 +76,10 @@ Table table_of(const std::vector<Config>& values) {
   std::map<std::string, size_t> columns;
   for (const Config& value : values) {
     std::vector<std::string>& row = table.emplace_back();
-    if (value.is_string() || value.is_number()) {
-      row.push_back(field_of(value));
-    } else if (value.is_list()) {
+    if (value.is_list()) {
       for (const Config& item : value.items()) row.push_back(field_of(item));
+    } else if (!value.is_object()) {
+      row.push_back(field_of(value));
     } else {
       for (const auto& [key, member] : value.members()) {
         const size_t column = columns.try_emplace(key, columns.size()).first->second;
@@ -89,6 +89,28 @@ Table table_of(const std::vector<Config>& values) {
     }
   }
   return table;
+}
+
+// A list, or a column as pandas saves one: {"0": ..., "1": ...}.
+std::vector<Config> rows_in(const Config& member) {
+  if (member.is_list()) return member.items();
+  std::vector<Config> rows;
+  if (!member.is_object()) return rows;
+  for (const auto& [key, value] : member.members()) {
+    if (key.find_first_not_of("0123456789") != std::string::npos) return {};
+    rows.push_back(value);
+  }
+  return rows;
+}
+
+// Both have as many rows.
+void add_columns(const Table& more, Table& table) {
+  size_t width = 0;
+  for (const std::vector<std::string>& row : table) width = std::max(width, row.size());
+  for (size_t i = 0; i < table.size(); ++i) {
+    table[i].resize(width);
+    table[i].insert(table[i].end(), more[i].begin(), more[i].end());
+  }
 }
 
 }  // namespace
@@ -125,11 +147,14 @@ Table json_table(std::string_view content, const std::string& file) {
     return json_lines_table(content, file);
   }
   if (whole.is_list()) return table_of(whole.items());
-  std::vector<Config> rows = {whole};
+  // Its longest lists stand side by side, since each may be a column.
+  Table table;
   for (const auto& [key, member] : whole.members()) {
-    if (member.is_list() && member.items().size() >= rows.size()) rows = member.items();
+    const std::vector<Config> rows = rows_in(member);
+    if (rows.size() > table.size()) table.assign(rows.size(), {});
+    if (rows.size() == table.size()) add_columns(table_of(rows), table);
   }
-  return table_of(rows);
+  return table.empty() ? table_of({whole}) : table;
 }
 
 std::vector<SampleText> texts_of(const Table& table) {

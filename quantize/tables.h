@@ -17,7 +17,7 @@ Table table_of_lines(std::string_view content);
 // Separated by whichever of tab, semicolon and comma the first line suggests. A header is left out.
 Table delimited_table(std::string_view content);
 // In these two a row is a string, a list or an object, and they throw kDataLoss. The second takes a list of
-// rows, or an object around one.
+// rows, an object around one, or an object of columns.
 Table json_lines_table(std::string_view content, const std::string& file);
 Table json_table(std::string_view content, const std::string& file);
 

@@ -46,6 +46,10 @@ TEST(OwnSamples, TablesGiveTheirWordiestColumn) {
   EXPECT_THAT(texts_in("a.json", R"(["a \"blue\", old\ndoor", null, "the red gate"])"), expected);
   EXPECT_THAT(texts_in("a.json", R"({"n": 2, "inputs": ["a \"blue\", old\ndoor", "the red gate"]})"),
               expected);
+  EXPECT_THAT(texts_in("a.json", R"({"id": [1, 2], "text": ["a b", "c"], "url": ["/x", "/y"]})"),
+              ElementsAre("a b", "c"));
+  EXPECT_THAT(texts_in("a.json", R"({"ok": {"0": true, "1": false}, "text": {"0": "a b", "1": "c"}})"),
+              ElementsAre("a b", "c"));
   EXPECT_THAT(texts_in("a.tsv", "1\t\"No,\" she said\n2\t\"an open quote"),
               ElementsAre("\"No,\" she said", "\"an open quote"));
   EXPECT_THAT(texts_in("a.json", "{\"text\": \"a b\"}\n{\"text\": \"c\"}\n"), ElementsAre("a b", "c"));
