@@ -10,7 +10,7 @@ from xml.sax.saxutils import escape
 
 from compare import read
 
-WIDTH, LEFT, RIGHT, TOP, ROW = 720, 150, 60, 64, 24
+WIDTH, LEFT, RIGHT, TOP, ROW = 720, 180, 60, 64, 24
 
 
 def label(x: float, y: float, words: str, anchor: str = "start", extra: str = "") -> str:

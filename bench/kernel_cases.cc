@@ -132,8 +132,9 @@ void measure_byte_product(BenchSuite& suite, Normals& normals, LinearSize size, 
                        .weights = {{normals.tensor(outputs, inputs), normals.tensor(1, outputs)}},
                        .quantization = Quantization{type, Scales::kToken, std::vector<float>(inputs, 1),
                                                     std::vector<float>(inputs)}});
-  suite.measure({.name = name, .work = {.flops = 2.0 * rows * outputs * inputs}, .sets = kLinearSets},
-                [&] { return bench.replay(); });
+  suite.measure(
+      {.name = name, .work = {.flops = 2.0 * rows * outputs * inputs}, .sets = kLinearSets, .aside = !fused},
+      [&] { return bench.replay(); });
 }
 
 void measure_norm_to_bytes(BenchSuite& suite, Normals& normals, int rows, int columns, bool fused) {
@@ -145,7 +146,7 @@ void measure_norm_to_bytes(BenchSuite& suite, Normals& normals, int rows, int co
   const std::vector<float> in = normals.values(int64_t{rows} * columns);
   record_norm_to_bytes(bench, {in, rows, kSets, fused},
                        {normals.tensor(1, columns), normals.tensor(1, columns)});
-  suite.measure({.name = name, .work = {.bytes = 3.0 * rows * columns}, .sets = kSets},
+  suite.measure({.name = name, .work = {.bytes = 3.0 * rows * columns}, .sets = kSets, .aside = !fused},
                 [&] { return bench.replay(); });
 }
 #endif

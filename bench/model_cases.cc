@@ -177,7 +177,8 @@ void measure(BenchSuite& suite, const ModelCase& model, Weights& weights) {
     Pass pass = draft.pass;
     if (const auto type = choose_byte_type(bytes.empty() ? "auto" : bytes, suite.info()))
       quantize_layers(pass, *type, model.kept);
-    return suite.measure({one.name(), work}, pass, {.sequences = sequences});
+    return suite.measure({.name = one.name(), .work = work, .aside = bytes != model.bytes}, pass,
+                         {.sequences = sequences});
   };
   if (model.bytes != kFasterBytes) {
     measure_in(model.bytes);

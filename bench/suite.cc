@@ -125,6 +125,8 @@ void BenchSuite::report(const BenchCase& bench_case, double us) {
   if (bench_case.work.flops > 0) line += text(" {:7.2f} TFLOP/s", bench_case.work.flops / us / 1e6);
   if (bench_case.work.bytes > 0) line += text(" {:7.2f} TB/s", bench_case.work.bytes / us / 1e6);
   print(line);
+  reported_ = true;
+  if (bench_case.aside) return;
   rows_.push_back(text(R"({{"case": {}, "us": {:.2f}, "gpu": {}, "precision": "{}"}})",
                        json_string(bench_case.name), us, json_string(info_.name), dtype_name(precision_)));
   write_json();
@@ -141,7 +143,7 @@ void BenchSuite::write_json() const {
 }
 
 void BenchSuite::finish() const {
-  if (rows_.empty()) fail(Code::kInvalidArgument, "--only \"{}\" matches the name of no case", options_.only);
+  if (!reported_) fail(Code::kInvalidArgument, "--only \"{}\" matches the name of no case", options_.only);
 }
 
 }  // namespace fuseline

@@ -12,8 +12,9 @@ namespace fuseline {
 
 struct BenchCase {
   std::string name;
-  Work work;     // Of one copy, as peers.py counts it. 0 for a rate that is not shown.
-  int sets = 1;  // How many copies of the case the pass holds, each with inputs of its own.
+  Work work;           // Of one copy, as peers.py counts it. 0 for a rate that is not shown.
+  int sets = 1;        // How many copies of the case the pass holds, each with inputs of its own.
+  bool aside = false;  // Printed, but left out of the JSON file: no peer has such a case.
 };
 
 class BenchSuite {
@@ -46,6 +47,7 @@ class BenchSuite {
   DeviceInfo info_;
   DType precision_ = DType::kF32;
   std::vector<std::string> rows_;  // JSON objects.
+  bool reported_ = false;
 };
 
 }  // namespace fuseline
