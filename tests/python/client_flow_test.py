@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import itertools
+import signal
 import socket
 import sys
 import threading
@@ -144,3 +145,26 @@ def test_a_progress_bar_shows_on_a_terminal(monkeypatch, terminal, progress, sho
     with scripted(lambda *_: time.sleep(0 if progress else 1.05)) as address:
         fuseline.Client(address, progress=progress).embed(NUMBERS)
     assert "40/40" in screen.getvalue() if shown else not screen.getvalue()
+
+
+def test_an_interrupt_while_a_call_starts_leaves_a_client_that_closes(server, monkeypatch):
+    start = threading.Thread.start
+
+    def interrupted_start(thread):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+        start(thread)
+
+    client = fuseline.Client(server.address, model="bert")
+    client._bar([]).close()  # Its monitor is then not the next thread, which is grpcio's for the call.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        monkeypatch.setattr(threading.Thread, "start", interrupted_start)
+        with pytest.raises(KeyboardInterrupt):
+            client.embed("a")
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    closing = threading.Thread(target=client.close, daemon=True)
+    closing.start()
+    closing.join(PATIENCE)
+    assert not closing.is_alive()

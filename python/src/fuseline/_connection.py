@@ -1,9 +1,12 @@
 """A channel to one server, and the settings for using it."""
 
+import contextlib
 import os
 import re
+import signal
 import sys
-from collections.abc import Iterable, Sized
+import threading
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 import grpc
@@ -39,6 +42,23 @@ def _key_metadata(api_key: str | None) -> list[tuple[str, str]]:
     if not (key.isascii() and key.isprintable()):
         raise ValueError("the API key must be printable ASCII")
     return [("authorization", f"Bearer {key}")] if key else []
+
+
+@contextlib.contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Raises the KeyboardInterrupt of a signal only once the block has ended."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    raising = [number for number in numbers if signal.getsignal(number) is signal.default_int_handler]
+    arrived: list[int] = []
+    try:
+        for number in raising:
+            signal.signal(number, lambda which, _: arrived.append(which))
+        yield
+    finally:
+        for number in raising:
+            signal.signal(number, signal.default_int_handler)
+        if arrived:
+            raise KeyboardInterrupt
 
 
 class Connection:
@@ -96,7 +116,9 @@ class Connection:
         request = message(f"{method}Request")(**fields).SerializeToString()
         parse = message(f"{method}Response").FromString
         call = self._channel.unary_unary(f"/{SERVICE}/{method}", response_deserializer=parse)
-        return call.future(request, timeout=self.timeout, metadata=self._metadata)
+        # Interrupted here, grpcio may leave the call with no thread to end it, and then never closes.
+        with _interrupts_deferred():
+            return call.future(request, timeout=self.timeout, metadata=self._metadata)
 
     def _bar(self, inputs: Iterable[Any] | Any) -> Any:
         total = len(inputs) if isinstance(inputs, Sized) else None
