@@ -142,6 +142,7 @@ constexpr auto kWritten = std::to_array<Written>({
 
 std::vector<SampleText> built_in_texts() {
   std::vector<SampleText> texts;
+  texts.reserve(kWritten.size());
   for (const auto& [text, query] : kWritten) texts.push_back({std::string(text), std::string(query)});
   return texts;
 }

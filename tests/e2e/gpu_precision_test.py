@@ -88,8 +88,8 @@ def test_minilm_keeps_its_accuracy_on_sts(minilm, precision, sts):
         cosines(ours, expected),
     )
     print(
-        f"\nMiniLM in {precision} on {DEVICE}: {share:.1%} of the work; Spearman {after:.2f}, not {before:.2f};"
-        f" mean cosine {close.mean():.5f}, least {close.min():.5f}"
+        f"\nMiniLM in {precision} on {DEVICE}: {share:.1%} of the work;"
+        f" Spearman {after:.2f}, not {before:.2f}; mean cosine {close.mean():.5f}, least {close.min():.5f}"
     )
     assert share >= 0.75 and after >= before - 0.3 and close.mean() >= 0.995
 
