@@ -18,7 +18,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +30,7 @@ from typing import Any
 import grpc
 import numpy as np
 from google.protobuf import descriptor_pb2, message_factory
+from server_process import cpu_seconds, start_server
 
 ROOT = Path(__file__).resolve().parent.parent
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -74,8 +74,7 @@ class Server:
             return np.concatenate(list(pool.map(call, range(0, len(texts), texts_a_call))))
 
     def cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.pid)
 
     def peak_mb(self) -> float:
         """The most memory that was ever resident, mapped files and start-up included."""
@@ -85,31 +84,11 @@ class Server:
 
 @contextmanager
 def serve(program: Path, model: str, threads: int) -> Iterator[Server]:
-    flags = ["--device", "cpu", "--threads", str(threads), "--http-port", "0"]
-    flags += ["--grpc-port", "0", "--metrics-port", "0"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("FUSELINE_")}
     began = time.perf_counter()
-    with subprocess.Popen(
-        [str(program), "serve", model, *flags],
-        env=environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-    ) as process:
-        try:
-            assert process.stdout is not None
-            log = ""
-            while not (ready := re.search(r"ready: gRPC on (\S+),", log)):
-                if not (line := process.stdout.readline()):
-                    sys.exit(f"the server did not start:\n{log}")
-                log += line
-            ready_seconds = time.perf_counter() - began
-            threading.Thread(target=process.stdout.read, daemon=True).start()
-            with grpc.insecure_channel(ready[1], [("grpc.enable_http_proxy", 0)]) as channel:
-                yield Server(process.pid, channel, ready_seconds)
-        finally:
-            process.terminate()
-            process.wait()
+    with start_server(program, [model, "--device", "cpu", "--threads", str(threads)]) as process:
+        ready_seconds = time.perf_counter() - began
+        with grpc.insecure_channel(process.address, [("grpc.enable_http_proxy", 0)]) as channel:
+            yield Server(process.pid, channel, ready_seconds)
 
 
 def sentence_transformers(threads: int) -> Callable[[int, list[str]], np.ndarray]:

@@ -9,20 +9,16 @@ imitates FP8, so it has no speed there. The exit status is 1 if int8 misses a ta
 
 import argparse
 import csv
-import os
 import re
-import subprocess
 import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.stats import spearmanr
+from server_process import cpu_seconds, start_server
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "python" / "src"))
@@ -57,37 +53,6 @@ class Run:
     device_seconds: float  # On a CPU, those of all the server's threads, which other programs disturb less.
 
 
-@contextmanager
-def serve(program: Path, arguments: list[str]) -> Iterator[tuple[Client, int, str]]:
-    """A client, the server's process id, and its log of start-up."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("FUSELINE_")}
-    ports = [word for port in ("http", "grpc", "metrics") for word in (f"--{port}-port", "0")]
-    with subprocess.Popen(
-        [str(program), "serve", *arguments, *ports, "--plan-cache", "none"],
-        env=environment | {"FUSELINE_IMITATE_FP8": "1"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-    ) as process:
-        try:
-            assert process.stdout is not None
-            log = ""
-            while not (ready := re.search(r"ready: gRPC on (\S+),", log)):
-                if not (line := process.stdout.readline()):
-                    raise ChildProcessError(log.splitlines()[-1])
-                log += line
-            threading.Thread(target=process.stdout.read, daemon=True).start()
-            with Client(ready[1], timeout=3600) as client:
-                yield client, process.pid, log
-        finally:
-            process.terminate()
-
-
-def cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def results_of(client: Client, model: Model, data: Data) -> np.ndarray:
     if "embed" in model.tasks:
         prompt = "query: " if "e5" in model.name else ""  # As its model card asks.
@@ -99,11 +64,16 @@ def results_of(client: Client, model: Model, data: Data) -> np.ndarray:
 
 def run(options: argparse.Namespace, source: str, device: str, precision: str, data: Data) -> Run:
     arguments = [source, "--device", device, "--precision", precision, "--threads", options.threads]
+    arguments += ["--plan-cache", "none"]
     if precision in ("int8", "fp8"):
         plan = options.out / f"{Path(source).name}-{precision}.json"
         plan.unlink(missing_ok=True)
         arguments += ["--plan", str(plan)]
-    with serve(options.program, arguments) as (client, pid, log):
+    with (
+        start_server(options.program, arguments, FUSELINE_IMITATE_FP8="1") as server,
+        Client(server.address, timeout=3600) as client,
+    ):
+        pid, log = server.pid, server.log
         clock = (lambda: cpu_seconds(pid)) if device == "cpu" else time.perf_counter
         loading = cpu_seconds(pid) if device == "cpu" else float(re.findall(r"loaded .* in (\S+) s", log)[0])
         model, began = client.models()[0], clock()
@@ -147,7 +117,7 @@ def measure(options: argparse.Namespace, source: str, data: Data) -> bool:
         try:
             found = run(options, source, device, precision, data)
         except ChildProcessError as error:
-            print(f"  {precision}: {error}", flush=True)
+            print(f"  {precision}: {str(error).splitlines()[-1]}", flush=True)
             met &= not judged
             continue
         if not stored.exists():
