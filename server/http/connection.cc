@@ -125,6 +125,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     while (!error_ && !parser.is_header_done())
       co_await http::async_read_some(socket_, buffer_, parser, resume());
 
+    // Beast would take such a body for the next request.
+    if (!error_ && !parser.chunked() && parser.get().count(http::field::transfer_encoding) > 0)
+      error_ = http::error::bad_transfer_encoding;
+
     const Gateway::OpenCall open_call = router_.gateway().open_call();
     Router::Decision decision;
     if (!error_) decision = router_.decide(head_of(parser), caller_);

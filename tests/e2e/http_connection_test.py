@@ -173,10 +173,11 @@ def test_paths_and_verbs(server, expected):
         (head(-1), 400),
         (head(5, Transfer_Encoding="chunked"), 400),
         (head(Transfer_Encoding="chunked") + b"zz\r\n", 400),
+        (head(Transfer_Encoding="gzip") + head(line="GET /health HTTP/1.1"), 400),
         (head(0, Cookie="x" * 40_000), 431),
         (head(5, Content_Encoding="gzip"), 415),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_cannot_be_read_is_refused_and_closed(server, sent, status):
     with Wire(server, sent) as wire:
