@@ -121,7 +121,7 @@ double BenchSuite::measure(const BenchCase& bench_case, const std::function<doub
 }
 
 void BenchSuite::report(const BenchCase& bench_case, double us) {
-  std::string line = text("{:40}{:14}{:9.1f} us", bench_case.name, "fuseline", us);
+  std::string line = text("{:39} {:14}{:9.1f} us", bench_case.name, "fuseline", us);
   if (bench_case.work.flops > 0) line += text(" {:7.2f} TFLOP/s", bench_case.work.flops / us / 1e6);
   if (bench_case.work.bytes > 0) line += text(" {:7.2f} TB/s", bench_case.work.bytes / us / 1e6);
   print(line);
