@@ -59,7 +59,7 @@ TEST_F(Text, AFailedLoadNamesTheModelAndLeavesTheEngineUsable) {
             "invalid_argument: cannot load m: --max-input-tokens is 25, but the model has only 24 positions");
   EXPECT_THAT(loading("m", {.max_input_tokens = 2}), HasSubstr("leaves no room for text"));
   EXPECT_THAT(loading("m", {.max_batch_tokens = -1}), HasSubstr("--max-batch-tokens is -1"));
-  EXPECT_THAT(loading("m", {.precision = "fp8"}), AllOf(StartsWith("unsupported"), HasSubstr("fp32")));
+  EXPECT_THAT(loading("m", {.precision = "fp4"}), AllOf(StartsWith("invalid_argument"), HasSubstr("fp32")));
   folder_.write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\nc\nd\ne\nf\ng\nh\n");
   EXPECT_THAT(loading("m"), HasSubstr("has 13 tokens, but vocab_size in config.json is only 12"));
   Tensors tensors = bert_tensors();
