@@ -18,6 +18,10 @@ struct ServeBenchOptions {
   BenchProtocol protocol = BenchProtocol::kNative;
   std::string target;  // Empty for a Fuseline on this machine, at its default port.
   std::string api_key;
+  // PEM files, for a target that begins with https://.
+  std::filesystem::path tls_ca;    // Empty for the system's authorities.
+  std::filesystem::path tls_cert;  // With `tls_key`, the client's own; optional.
+  std::filesystem::path tls_key;
   std::string model;      // May be empty where one model takes the inputs.
   std::string tokenizer;  // A hub id or a folder, to count tokens where the protocol is not our own.
 

@@ -18,6 +18,7 @@
 #include "server/grpc/grpc_server.h"
 #include "server/http/options.h"
 #include "server/log.h"
+#include "server/tls.h"
 
 namespace fuseline {
 
@@ -43,6 +44,7 @@ struct Settings {
   EngineOptions engine{.plan_cache = default_plan_cache()};
   GatewayOptions gateway;
   HttpOptions http;
+  TlsFiles tls;
   HubSettings hub = HubSettings::from_environment();
   TeiSettings tei;
   std::string host = "127.0.0.1";

@@ -10,6 +10,8 @@
 
 #include "base/ascii.h"
 #include "base/status.h"
+#include "hub/files.h"
+#include "server/escape.h"
 
 namespace fuseline {
 namespace {
@@ -26,6 +28,10 @@ Quantity split_quantity(std::string_view value) {
   const char* end = std::from_chars(value.begin(), value.end(), quantity.number).ptr;
   quantity.unit = ascii_lower(trimmed({end, value.end()}));
   return quantity;
+}
+
+bool is_secret(std::string_view value) {
+  return !value.empty() && std::ranges::all_of(value, [](char c) { return c >= ' ' && c <= '~'; });
 }
 
 }  // namespace
@@ -94,10 +100,30 @@ bool parse_switch(std::string_view value) {
 
 std::string parse_secret(std::string_view value) {
   value = trimmed(value);
-  if (value.empty() || !std::ranges::all_of(value, [](char c) { return c >= ' ' && c <= '~'; })) {
-    fail(Code::kInvalidArgument, "must be printable ASCII, and not empty");
-  }
+  if (!is_secret(value)) fail(Code::kInvalidArgument, "must be printable ASCII, and not empty");
   return std::string(value);
+}
+
+std::string read_secret(std::string_view path) {
+  const std::optional<std::string> contents = hub::read_file(parse_path(path));
+  if (!contents) fail(Code::kInvalidArgument, "must be a file that this user can read");
+  const std::string ascii = without_byte_order_mark(*contents);
+  if (!is_secret(trimmed(ascii)))
+    fail(Code::kInvalidArgument, "must be a file with one line of printable ASCII");
+  return std::string(trimmed(ascii));
+}
+
+std::filesystem::path parse_path(std::string_view value) {
+  if (trimmed(value).empty()) fail(Code::kInvalidArgument, "must be the path of a file");
+  return hub::expand_home(trimmed(value));
+}
+
+std::string parse_header_name(std::string_view value) {
+  std::string name = ascii_lower(trimmed(value));
+  if (name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") != std::string::npos) {
+    fail(Code::kInvalidArgument, "must be the name of a header, such as X-Forwarded-For");
+  }
+  return name;
 }
 
 std::vector<std::string> parse_origins(std::string_view value) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -28,6 +29,13 @@ size_t parse_choice(std::string_view value, std::initializer_list<std::string_vi
 bool parse_switch(std::string_view value);
 // A key or a token: not empty, and fit for a header.
 std::string parse_secret(std::string_view value);
+// The same from a file, as any editor or shell saves it: with a byte-order mark, in UTF-16, with a line's
+// end.
+std::string read_secret(std::string_view path);
+// Not empty, so that a shell's unset variable turns nothing off. A leading "~" is the home folder.
+std::filesystem::path parse_path(std::string_view value);
+// To lower case.
+std::string parse_header_name(std::string_view value);
 // "*", or origins with commas, to how browsers spell them: in lower case, with no slash at the end. May be
 // empty.
 std::vector<std::string> parse_origins(std::string_view value);

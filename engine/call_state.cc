@@ -27,6 +27,30 @@ std::string_view kinds_taken(const ModelInfo& model) {
   return model.serves(Task::kTag) ? "texts" : "texts, pairs and token ids";
 }
 
+// Characters are counted only in a text that has enough bytes for too many.
+void check_length(std::string_view content, int64_t most, std::string_view what, size_t index) {
+  if (std::ssize(content) <= most) return;
+  const int64_t characters = std::ranges::count_if(content, [](char byte) { return (byte & 0xC0) != 0x80; });
+  if (characters <= most) return;
+  fail(Code::kInvalidArgument,
+       "input {} has a {} of {} characters, but the most is {}; split it, or raise --max-input-chars", index,
+       what, characters, most);
+}
+
+void check_lengths(const Request& request, int64_t most) {
+  check_length(request.prompt.value_or(""), most, "prompt", 0);
+  const char* checked = nullptr;  // A reranker's query is the first of every pair.
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    if (const auto* one = std::get_if<TextInput>(&request.inputs[i]))
+      check_length(one->text, most, "text", i);
+    if (const auto* pair = std::get_if<PairInput>(&request.inputs[i])) {
+      if (std::exchange(checked, pair->first.data()) != pair->first.data())
+        check_length(pair->first, most, "text", i);
+      check_length(pair->second, most, "text", i);
+    }
+  }
+}
+
 void check_kinds(const Request& request, const ModelInfo& model) {
   if (request.inputs.empty()) fail(Code::kInvalidArgument, "the call has no inputs; send at least one");
   for (size_t i = 0; i < request.inputs.size(); ++i) {
@@ -89,6 +113,7 @@ void Call::bind(const LoadedModel& model, std::optional<Task> task) {
   model_ = &model;
   require_task(model.info, task);
   check_kinds(request_, model.info);
+  check_lengths(request_, model.max_input_chars);
   prompt_ = find_prompt(model.info, request_);
   if (!prompt_.empty()) prompt_rows_ = unpooled_prompt_rows(model, prompt_);
   settle_options();

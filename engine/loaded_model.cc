@@ -150,7 +150,8 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
            .labels = model.labels,
            .scoring = model.scoring,
            .byte_type = choose_byte_type(options.precision, device)},
-      sparse_logarithms(model.sparse_logarithms) {
+      sparse_logarithms(model.sparse_logarithms),
+      max_input_chars(options.max_input_chars) {
   describe_outputs(model, info);
   auto& [text_pass, image_pass] = passes;
   if (model.image) {

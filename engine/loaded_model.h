@@ -50,6 +50,7 @@ struct LoadedModel {
   ModelInfo info;
   ModelId id = 0;
   int sparse_logarithms = 1;
+  int64_t max_input_chars = 0;
   std::unique_ptr<TextReader> text_reader;
   std::array<std::unique_ptr<LoadedPass>, 2> passes;  // By modality; null for one that the model lacks.
 };

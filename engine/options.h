@@ -54,8 +54,9 @@ struct ModelOptions {
   // --max-input-tokens; 0 for what the model's files say. At most the model's positions. An image model has a
   // fixed length, and takes no notice of it.
   int max_input_tokens = 0;
-  int input_token_cap = 0;  // Unless 0, lowers the limit that the model's files give to this.
-  std::string pooling;      // --pooling; see `ReadOptions::pooling`.
+  int64_t max_input_chars = 10'000'000;  // --max-input-chars: in one text, before it is cut.
+  int input_token_cap = 0;               // Unless 0, lowers the limit that the model's files give to this.
+  std::string pooling;                   // --pooling; see `ReadOptions::pooling`.
   // For calls that ask for no prompt, at most one of these. With neither, the model's files say.
   std::optional<std::string> default_prompt;  // --default-prompt; empty for none.
   std::string default_prompt_name;            // --default-prompt-name

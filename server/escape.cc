@@ -84,4 +84,12 @@ std::string shell_word(std::string_view word) {
   return out + '\'';
 }
 
+std::string without_byte_order_mark(std::string_view bytes) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) return std::string(bytes.substr(3));
+  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return std::string(bytes);
+  std::string ascii(bytes.substr(2));
+  std::erase(ascii, '\0');
+  return ascii;
+}
+
 }  // namespace fuseline

@@ -25,4 +25,7 @@ std::string json_string(std::string_view bytes);
 // One word for a POSIX shell, quoted only if it has to be.
 std::string shell_word(std::string_view word);
 
+// A file of ASCII as it was before an editor saved it with a byte-order mark, in UTF-8 or UTF-16.
+std::string without_byte_order_mark(std::string_view bytes);
+
 }  // namespace fuseline

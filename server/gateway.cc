@@ -69,6 +69,7 @@ Status Gateway::check_key(std::string_view authorization) const try {
 
 void Gateway::record(Protocol protocol, Method method, const Reply& reply, size_t inputs) const {
   metrics_.record_call(method, reply, protocol);
+  if (reply.status.code != Code::kResourceExhausted) vacancies_.announce(reply.model);
   // Other failures' messages may quote the caller, and are not logged.
   const bool ours = reply.status.code == Code::kInternal;
   const LogLevel level = ours ? LogLevel::kError : LogLevel::kDebug;

@@ -10,7 +10,9 @@
 
 #include "base/clock.h"
 #include "engine/engine.h"
+#include "server/limits.h"
 #include "server/metrics.h"
+#include "server/vacancies.h"
 
 namespace fuseline {
 
@@ -19,6 +21,7 @@ struct GatewayOptions {
   // --max-client-batch-size: the most inputs in a call of TEI's, OpenAI's or Cohere's; 0 for what the queue
   // holds.
   int max_client_batch_size = 0;
+  ClientLimits limits;
 };
 
 // Thread-safe.
@@ -50,6 +53,8 @@ class Gateway {
 
   // Puts an ended call in the metrics and the log. Refusals count too.
   void record(Protocol protocol, Method method, const Reply& reply, size_t inputs) const;
+  // Hears of each call that `record` is given, but for those that a full queue refused.
+  Vacancies& vacancies() const { return vacancies_; }
 
   OpenCall open_call();
   // From now on health checks fail, and `open_call` counts no more. Close the engine next.
@@ -65,6 +70,7 @@ class Gateway {
   std::vector<const ModelInfo*> models_;
   std::atomic<bool> draining_ = false;
   std::atomic<int64_t> open_calls_ = 0;
+  mutable Vacancies vacancies_;
 };
 
 }  // namespace fuseline

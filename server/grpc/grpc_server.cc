@@ -106,6 +106,11 @@ GrpcServer::GrpcServer(const GrpcOptions& options, Gateway& gateway) : core_(std
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   // By default gRPC drops a client, and its running calls, for keep-alive pings under five minutes apart.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  // Calls that are open by then run on, since the grace period is left without end.
+  if (const Duration age = gateway.options().limits.max_connection_age; age > Duration{}) {
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                               static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(age).count()));
+  }
   const auto credentials = grpc::InsecureServerCredentials();
   if (core_->address)
     builder.AddListeningPort(core_->address->to_string(), credentials, &core_->address->port);

@@ -95,6 +95,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void extend_deadline() { deadline_ = Clock::real().now() + options().timeout; }
   bool timed_out() const { return Clock::real().now() >= deadline_; }
 
+  bool too_old() const {
+    const Duration most = router_.gateway().options().limits.max_connection_age;
+    return most > Duration{} && Clock::real().now() - opened_ >= most;
+  }
+
   // Past the deadline it cancels again and again, as it may have struck between two reads of one operation.
   void watch() {
     const TimePoint now = Clock::real().now();
@@ -146,8 +151,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     decision.exchange.reset();
 
     router_.add_cors_headers(head_of(parser), *decision.response);
-    const bool keep_alive =
-        !error_ && !client_done_ && parser.is_done() && parser.keep_alive() && !router_.gateway().draining();
+    const bool keep_alive = !error_ && !client_done_ && parser.is_done() && parser.keep_alive() &&
+                            !too_old() && !router_.gateway().draining();
     co_await send(to_wire(std::move(*decision.response), parser, keep_alive));
     co_return keep_alive && !error_;
   }
@@ -230,6 +235,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const Router& router_;
   tcp::socket socket_;
   asio::steady_timer watchdog_;
+  const TimePoint opened_ = Clock::real().now();
   TimePoint deadline_ = kNoDeadline;
   boost::beast::flat_buffer buffer_{kMostBufferBytes};
   boost::system::error_code error_;  // Of the last operation.

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,6 +14,8 @@
 #include "server/address.h"
 
 namespace fuseline {
+
+class Tls;
 
 using HttpHeaders = std::vector<std::pair<std::string_view, std::string>>;  // The names are literals.
 
@@ -30,6 +33,10 @@ struct HttpOptions {
   // --http-timeout: for a request's head to arrive, and for any progress in its body or its reply. An idle
   // connection is closed after it. It outlasts the 60 s after which load balancers close theirs.
   Duration timeout = std::chrono::seconds(75);
+  // --min-transfer-rate, in bytes a second: a body or a reply may fall `timeout` behind it, and no more.
+  int64_t min_transfer_rate = 16 << 10;
+  int max_json_depth = 64;  // --max-json-depth
+  Tls* tls = nullptr;       // Optional; must outlive the server.
   // --cors-allow-origin: as browsers spell one, "https://example.com"; or "*" for any.
   std::vector<std::string> cors_origins;
   bool auto_truncate = true;      // --auto-truncate: for TEI's, OpenAI's and Cohere's routes.
@@ -37,6 +44,8 @@ struct HttpOptions {
   std::vector<StaticFile> files;
   // If set, takes over each connection that opens as HTTP/2, with nothing read from it. On any thread.
   std::function<void(int descriptor)> on_http2;
+  // --grpc-port: a second port, for `on_http2` alone. Its connections count with those of the first.
+  std::optional<int> http2_port;
 };
 
 }  // namespace fuseline
