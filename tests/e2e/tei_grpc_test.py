@@ -221,9 +221,9 @@ def test_info_and_health(tei, native):
 
 
 def test_a_huge_query_is_not_read_once_for_each_text(program, tiny_heads):
-    """That would be 10^12 bytes, and outlast the call's patience."""
+    """That would be 10^11 bytes, and outlast the call's patience."""
     with Server(program, tiny_heads[0]) as server, server.client() as client:
-        fields = {"query": "a" * 64_000_000, "texts": ["b"] * 16_000}
+        fields = {"query": "a" * 10_000_000, "texts": ["b"] * 16_000}
         code, message = refusal(lambda: Tei(client.channel).call("Rerank", **fields))
     assert code == "INVALID_ARGUMENT" and "--max-queued-bytes" in message
 
