@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <string>
 
+#include "kernels/include/backend.h"
+
 namespace fuseline {
 
 struct BenchOptions {
@@ -13,6 +15,7 @@ struct BenchOptions {
   std::string cases;           // Model cases by name, with commas, in place of the usual list.
   std::filesystem::path json;  // Also write the figures here, for bench/compare.py.
   bool kernels = false;        // Under each model case, print its time, TFLOP/s and GB/s by kernel.
+  BackendOptions backend;      // The suite sets its threads.
 };
 
 // Each prints a line a case to standard output.

@@ -93,14 +93,15 @@ BenchSuite::BenchSuite(BenchOptions options) : options_(std::move(options)) {
          choice.devices.size());
   }
   device_ = choice.devices.front();
-  info_ = open_backend(device_)->info();
+  options_.backend.threads = usable_cpus();
+  info_ = open_backend(device_, options_.backend)->info();
   precision_ = choose_precision(options_.precision, info_);
   write_json();
   print(text("{} | {} | {}", info_.name, info_.id, dtype_name(precision_)));
 }
 
 double BenchSuite::measure(const BenchCase& bench_case, const Pass& pass, const Batch& batch) {
-  const std::unique_ptr<Backend> backend = open_backend(device_, {.threads = usable_cpus()});
+  const std::unique_ptr<Backend> backend = open_backend(device_, options_.backend);
   const std::unique_ptr<Program> program = backend->prepare(pass, precision_, capacity_for(batch));
   backend->submit(*program, batch);
   for (const std::span<const float> output : backend->wait().outputs) {

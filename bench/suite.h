@@ -33,6 +33,7 @@ class BenchSuite {
 
   const Device& device() const { return device_; }
   const DeviceInfo& info() const { return info_; }
+  const BackendOptions& backend_options() const { return options_.backend; }
   DType precision() const { return precision_; }
 
   // Throws kInvalidArgument if no case was selected.

@@ -20,6 +20,7 @@ add_executable(fuseline
   stop_signal.cc
   tei_flags.cc
   tei_model.cc
+  tuning_file.cc
   values.cc
 )
 target_link_libraries(fuseline PRIVATE fuseline_http fuseline_ui fuseline_server fuseline_hub fuseline_bench fuseline_bench_serve fuseline_cli_parsers)

@@ -7,6 +7,11 @@ namespace fuseline {
 
 int serve(const Settings& settings);
 int download(const Settings& settings);
+int tune(const Settings& settings);
+int check_device(const Settings& settings);
+
+// The entries of --tuning over the built-in ones. It logs what is damaged or stale, and passes over it.
+std::shared_ptr<const tuning::Chooser> read_tuning(const Settings& settings);
 
 // `fetch_model`, with progress and warnings in the form that the log has.
 ModelFolder fetch_with_progress(const ModelSpec& spec, const Settings& settings, FetchOptions options);

@@ -30,6 +30,7 @@ int bench(const std::string& suite, const Settings& settings) {
   BenchOptions options = settings.bench;
   options.device = settings.engine.device;
   options.precision = settings.model.precision;
+  options.backend = settings.engine.backend();
   if (suite == "models") {
     bench_models(options);
   } else if (suite == "kernels") {
@@ -56,6 +57,7 @@ int run(const CommandLine& line) {
   }
 
   try {
+    if (line.command != "download") settings.engine.chooser = read_tuning(settings);
     if (line.command == "serve" || line.command == "tei") return serve(settings);
     if (line.command == "download") return download(settings);
     return bench(line.operands.front(), settings);

@@ -54,6 +54,14 @@ std::string parse_pooling(std::string_view value) {
       name, {"auto", "cls", "mean", "max", "last-token", "weighted-mean", "mean-sqrt-len", "splade"})));
 }
 
+TuningSettings parse_tuning(std::string_view value) {
+  using enum TuningSettings::Source;
+  const std::string word = ascii_lower(trimmed(value));
+  if (word.empty()) return {};
+  if (word == "none" || word == "built-in") return {word == "none" ? kNone : kBuiltIn, {}};
+  return {kNamedFile, hub::expand_home(value)};
+}
+
 // A flag of `fuseline bench` that only some suites take.
 Setting for_suites(const std::string& suites, FlagSyntax flag, decltype(Setting::set) set) {
   flag.help = text("[{}] {}", suites, flag.help);
@@ -106,8 +114,21 @@ std::vector<Setting> make_settings() {
        "serve",
        [](Settings& s, Text v) { s.http.cors_origins = parse_origins(v); }},
       {{"device", "DEVICE", "auto (the default: a GPU if there is one), cpu, cuda or cuda:N[,N...]"},
-       "serve bench",
+       "serve bench tune check",
        [](Settings& s, Text v) { s.engine.device = trimmed(v); },
+       !kPerModel,
+       kDeviceSuites},
+      {{"cuda-kernels", "NAME", "auto (the default), or sm80 for the kernels of other GPUs on Hopper too"},
+       "serve bench tune check",
+       [](Settings& s, Text v) {
+         s.engine.cuda_kernels = static_cast<CudaKernels>(parse_choice(v, {"auto", "sm80"}));
+       },
+       !kPerModel,
+       kDeviceSuites},
+      {{"tuning", "FILE",
+        "What fuseline tune writes, or built-in, or none. Default ~/.cache/fuseline/tuning.txt"},
+       "serve bench tune",
+       [](Settings& s, Text v) { s.tuning = parse_tuning(v); },
        !kPerModel,
        kDeviceSuites},
       {{"precision", "TYPE", "auto (the default), fp32, fp16, bf16, int8 or fp8"},

@@ -38,6 +38,13 @@ struct TeiSettings {
 
 std::filesystem::path default_plan_cache();
 
+// --tuning
+struct TuningSettings {
+  enum class Source : uint8_t { kUsualFile, kNamedFile, kBuiltIn, kNone };
+  Source source = Source::kUsualFile;
+  std::filesystem::path file = default_plan_cache().replace_filename("tuning.txt");
+};
+
 struct Settings {
   std::vector<ServedModel> models;
   ModelOptions model;  // For each model, unless the config file says otherwise.
@@ -47,6 +54,7 @@ struct Settings {
   TlsFiles tls;
   HubSettings hub = HubSettings::from_environment();
   TeiSettings tei;
+  TuningSettings tuning;
   std::string host = "127.0.0.1";
   bool host_given = false;
   std::optional<int> grpc_port = 8001;  // Without these two, the HTTP port alone serves them.

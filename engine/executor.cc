@@ -24,10 +24,7 @@ void pause_polling() {
 
 Executor::Executor(ExecutorId id, const Device& device, Shared shared)
     : id_(id), shared_(std::move(shared)), thread_(1, text("executor-{}", id)) {
-  post([&] {
-    backend_ = shared_.options.open(
-        device, {.threads = shared_.options.threads, .deterministic = shared_.options.deterministic});
-  }).get();
+  post([&] { backend_ = shared_.options.open(device, shared_.options.backend()); }).get();
 }
 
 std::future<void> Executor::post(std::function<void()> work) {

@@ -24,12 +24,19 @@ struct EngineOptions {
   std::string device = "auto";  // --device; see `choose_devices`.
   int threads = 0;              // --threads: for a CPU device, and for preprocessing. 0 for `usable_cpus`.
   bool deterministic = true;    // --deterministic: an input gives the same bits in any batch.
+  CudaKernels cuda_kernels = CudaKernels::kAuto;   // --cuda-kernels
+  std::shared_ptr<const tuning::Chooser> chooser;  // From --tuning; null for the built-in entries.
   ImageLimits images;
   JpegDecoder jpeg_decoder = JpegDecoder::kAuto;  // --jpeg-decoder
   std::filesystem::path plan_cache;               // --plan-cache: a folder for 8-bit plans; empty for none.
   EngineObserver* observer = nullptr;             // Optional; must outlive the engine.
   // Lets a test wrap or replace the back ends.
   std::function<std::unique_ptr<Backend>(const Device&, const BackendOptions&)> open = open_backend;
+
+  BackendOptions backend() const {
+    return {
+        .threads = threads, .deterministic = deterministic, .cuda_kernels = cuda_kernels, .chooser = chooser};
+  }
 };
 
 // A model on disk, as `parse_model_spec` and `fetch_model` give it.

@@ -132,7 +132,9 @@ class Quantizer {
   }
 
   Plan make(const SampleSets& sets) const {
-    const std::unique_ptr<Backend> backend = engine_.open(device_, {.threads = engine_.threads});
+    BackendOptions options = engine_.backend();
+    options.deterministic = true;
+    const std::unique_ptr<Backend> backend = engine_.open(device_, options);
     Plan plan{.type = type_, .model = name_, .fingerprint = fingerprint_};
     for (const auto& [modality, set] : sets) {
       const auto count = std::ssize(set.samples.statistics) + std::ssize(set.samples.checks);

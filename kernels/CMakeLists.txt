@@ -11,6 +11,7 @@ find_package(hwy CONFIG REQUIRED GLOBAL)
 target_link_libraries(fuseline_kernels PUBLIC fuseline_base PRIVATE hwy::hwy)
 
 add_subdirectory(reference)
+add_subdirectory(tuning)
 if(FUSELINE_CPU)
   set_property(SOURCE devices.cc APPEND PROPERTY COMPILE_DEFINITIONS FUSELINE_CPU)
   add_subdirectory(cpu)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <fstream>
 #include <map>
 #include <utility>
 
@@ -22,6 +23,7 @@ struct GraphKey {
   int slot = 0;
   bool timed = false;
   bool optional_outputs = false;
+  int variant = 0;  // Of the chooser.
 
   bool runs(bool optional) const { return optional_outputs || !optional; }
   auto operator<=>(const GraphKey&) const = default;
@@ -62,20 +64,36 @@ struct Slot {
   bool guards_held = true;
 };
 
+std::string version_text(int version) { return text("{}.{}", version / 1000, version % 1000 / 10); }
+
+std::string software_versions() {
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver), "ask for the driver's version");
+  std::string release;
+  std::ifstream("/sys/module/nvidia/version") >> release;
+  return text("NVIDIA driver {}for CUDA {}, built with CUDA {}", release.empty() ? "" : release + ' ',
+              version_text(driver), version_text(CUDART_VERSION));
+}
+
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int index, const BackendOptions& options) : index_(index), guarded_(options.guarded) {
+  CudaBackend(int index, const BackendOptions& options)
+      : index_(index), guarded_(options.guarded), chooser_(options.chooser) {
     cudaDeviceProp gpu{};
     check(cudaGetDeviceProperties(&gpu, index), "describe the GPU");
     multiprocessors_ = gpu.multiProcessorCount;
-    info_ = {
-        .id = text("cuda:{}", index),
-        .name = gpu.name,
-        .precisions = {DType::kF16, DType::kBF16},
-        .byte_types = {ByteType::kInt8, ByteType::kFp8},
-        .in_flight = kSlots,
-        // A row of GEMM tiles for each multiprocessor, so that every GEMM is a whole number of waves.
-        .batch = {.tokens = 128 * multiprocessors_, .sequences = 2048, .image_bytes = int64_t{96} << 20}};
+    const bool hopper_kernels = gpu.major == 9 && options.cuda_kernels == CudaKernels::kAuto;
+    info_ = {.id = text("cuda:{}", index),
+             .name = gpu.name,
+             .precisions = {DType::kF16, DType::kBF16},
+             .byte_types = {ByteType::kInt8, ByteType::kFp8},
+             .in_flight = kSlots,
+             // A row of GEMM tiles for each multiprocessor, so that every GEMM is a whole number of waves.
+             .batch = {.tokens = 128 * multiprocessors_, .sequences = 2048, .image_bytes = int64_t{96} << 20},
+             .architecture = text("sm_{}{} kernels={} multiprocessors={}", gpu.major, gpu.minor,
+                                  hopper_kernels ? "sm90" : "sm80", multiprocessors_),
+             .software = software_versions(),
+             .untried = !hopper_kernels};
   }
 
   const DeviceInfo& info() const override { return info_; }
@@ -112,7 +130,7 @@ class CudaBackend final : public Backend {
     slot.program = &program;
     slot.shape = shape;
     slot.key = {token_bucket(shape.tokens, plan.rules.capacity().tokens), index, batch.timed,
-                batch.optional_outputs};
+                batch.optional_outputs, chooser().variant()};
 
     const size_t bytes =
         BatchLayout(plan.rules, plan.tilings, slot.key.bucket).write(batch, shape, slot.batch.host.get());
@@ -182,6 +200,8 @@ class CudaBackend final : public Backend {
                : static_cast<size_t>(slot.shape.rows(result.rows)) * result.columns;
   }
 
+  const tuning::Chooser& chooser() const { return chooser_ ? *chooser_ : tuning::built_in_chooser(); }
+
   void select() const { check(cudaSetDevice(index_), "select the GPU"); }
 
   // The new memory is taken first, so that a failure leaves the other programs working.
@@ -226,7 +246,11 @@ class CudaBackend final : public Backend {
     const BatchLayout layout(plan.rules, plan.tilings, slot.key.bucket);
     const Frame frame = {layout, slot.batch.device.get(), arena_.get(),
                          reinterpret_cast<float*>(slot.results.device.get())};
-    Launch launch = {.stream = slot.stream.get(), .type = plan.type, .multiprocessors = multiprocessors_};
+    Launch launch = {.stream = slot.stream.get(),
+                     .type = plan.type,
+                     .multiprocessors = multiprocessors_,
+                     .chooser = &chooser(),
+                     .architecture = info_.architecture};
     const auto mark = [&](size_t index) {
       if (!slot.key.timed) return;
       check(cudaEventRecordWithFlags(slot.marks[index].get(), launch.stream, cudaEventRecordExternal),
@@ -238,6 +262,7 @@ class CudaBackend final : public Backend {
         plan.kernels[i].enqueue(launch, frame);
         launch.chained = !slot.key.timed;
         launch.backwards = !launch.backwards;
+        ++launch.index;
       }
       mark(i + 1);
     }
@@ -245,6 +270,7 @@ class CudaBackend final : public Backend {
 
   int index_;
   bool guarded_;
+  std::shared_ptr<const tuning::Chooser> chooser_;
   int multiprocessors_ = 0;
   DeviceInfo info_;
   std::atomic<int64_t> memory_bytes_ = 0;

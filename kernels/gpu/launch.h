@@ -4,8 +4,11 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <span>
+#include <string_view>
 
 #include "base/dtype.h"
+#include "kernels/include/chooser.h"
 
 namespace fuseline::gpu {
 
@@ -31,6 +34,17 @@ struct Launch {
   bool chained = false;
   // Take the rows from last to first. Kernels alternate, so each starts on what is still in the L2 cache.
   bool backwards = false;
+
+  const tuning::Chooser* chooser = nullptr;  // Null for the cost rule alone.
+  std::string_view architecture;             // With a chooser: `DeviceInfo::architecture`.
+  int index = 0;                             // How many of the pass's kernels come before this one.
+
+  // Which of a family's candidates to launch.
+  size_t choose(tuning::Question question, std::span<const tuning::Candidate> candidates) const {
+    question.architecture = architecture;
+    question.launch = index;
+    return chooser != nullptr ? chooser->choose(question, candidates) : tuning::cheapest(candidates);
+  }
 };
 
 // Rows on the device, of `Launch::type` elements or of bytes.

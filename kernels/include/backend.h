@@ -9,6 +9,7 @@
 
 #include "base/dtype.h"
 #include "kernels/include/batch.h"
+#include "kernels/include/chooser.h"
 #include "kernels/include/pass.h"
 
 namespace fuseline {
@@ -20,7 +21,16 @@ struct DeviceInfo {
   std::vector<ByteType> byte_types;  // Those that a `Linear` may be quantised to.
   int in_flight = 1;                 // How many batches may be submitted and not yet waited for.
   Capacity batch;                    // A batch size that suits it.
+  // The key of its tuning entries: "sm_90 kernels=sm90 multiprocessors=132". Empty if it has no kernels to
+  // choose among.
+  std::string architecture;
+  std::string software;  // For reports: the versions of its driver and toolkit.
+  // These kernels have never been checked on such hardware, so a model's are checked before it serves.
+  bool untried = false;
 };
+
+// `kAuto` takes those that suit the GPU. `kSm80` takes the ones for any GPU since Ampere, on Hopper too.
+enum class CudaKernels : uint8_t { kAuto, kSm80 };
 
 struct BackendOptions {
   int threads = 1;  // For a CPU.
@@ -31,6 +41,8 @@ struct BackendOptions {
   bool guarded = false;
   // For measurements of accuracy: a CPU takes FP8 steps too. It rounds as they do, and multiplies in fp32.
   bool imitates_fp8 = false;
+  CudaKernels cuda_kernels = CudaKernels::kAuto;
+  std::shared_ptr<const tuning::Chooser> chooser;  // Null for `tuning::built_in_chooser`.
 };
 
 // A pass made ready for one back end: kernels chosen, weights packed. It must not outlive that back end, nor

@@ -77,7 +77,7 @@ std::vector<float> first_output(Backend& backend, Program& program, const Batch&
 }
 
 void expect_contract_kept(const Device& device) {
-  const auto backend = open_backend(device, {.threads = 2});
+  const auto backend = open_tested(device, {.threads = 2});
   const check::Problem problem = case_named("small_bert").problem();
   const auto program =
       backend->prepare(problem.pass, backend->info().precisions.front(), {.tokens = 64, .sequences = 4});

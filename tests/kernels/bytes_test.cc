@@ -83,7 +83,7 @@ TEST(BytesTest, ShortSumsKeep14Bits) {
 }
 
 void expect_nan_to_stay_in_its_row(const Device& device, DType precision, ByteType type) {
-  const auto backend = open_backend(device, {.imitates_fp8 = true});
+  const auto backend = open_tested(device, {.imitates_fp8 = true});
   for (const Scales scales : {Scales::kCalibrated, Scales::kToken, Scales::kBlock}) {
     if (type == ByteType::kFp8 && scales == Scales::kBlock) continue;
     Draft d("nan");

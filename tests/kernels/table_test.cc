@@ -27,11 +27,11 @@ void expect_right_on(const Device& device, const std::vector<std::string>& names
   cases.reserve(names.size());
   for (const std::string& name : names) cases.emplace_back(case_named(name), usable_cpus());
   if (device.kind == DeviceKind::kCpu) {
-    expect_right(*open_backend(device, options), cases, {.most_tokens = 2500});
+    expect_right(*open_tested(device, options), cases, {.most_tokens = 2500});
     return;
   }
   for (const DType precision : {DType::kF16, DType::kBF16}) {
-    expect_right(*open_backend(device, options), cases, {.precision = precision});
+    expect_right(*open_tested(device, options), cases, {.precision = precision});
   }
 }
 

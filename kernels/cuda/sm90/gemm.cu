@@ -9,8 +9,8 @@ template <Finish kFinish, int... kParameters>
 using Tile = GemmShape<Operands::kHalves, kFinish, kParameters...>;
 
 template <Finish kFinish, typename... More>
-constexpr auto kUsual = run_cheapest<Tile<kFinish, 64, 64, 1, 1>, Tile<kFinish, 64, 128, 1, 1>,
-                                     Tile<kFinish, 128, 128, 2, 2>, Tile<kFinish, 128, 192, 2, 2>, More...>;
+constexpr auto kUsual = run_chosen<Tile<kFinish, 64, 64, 1, 1>, Tile<kFinish, 64, 128, 1, 1>,
+                                   Tile<kFinish, 128, 128, 2, 2>, Tile<kFinish, 128, 192, 2, 2>, More...>;
 
 }  // namespace
 

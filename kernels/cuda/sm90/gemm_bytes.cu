@@ -9,14 +9,14 @@ template <Finish kFinish, int... kParameters>
 using Tile = GemmShape<Operands::kBytes, kFinish, kParameters...>;
 
 template <Finish kFinish, typename... More>
-constexpr auto kUsual = run_cheapest<Tile<kFinish, 64, 64, 1, 1>, Tile<kFinish, 128, 128, 2, 2>, More...>;
+constexpr auto kUsual = run_chosen<Tile<kFinish, 64, 64, 1, 1>, Tile<kFinish, 128, 128, 2, 2>, More...>;
 
 }  // namespace
 
 void gemm_of_bytes(const Launch& launch, const GemmArgs& args) {
   if (args.in_bytes.kind == Scales::kBlock) {
-    return run_cheapest<GemmShape<Operands::kByteBlocks, Finish::kPlain, 64, 64, 1, 1>,
-                        GemmShape<Operands::kByteBlocks, Finish::kPlain, 192, 128, 1, 2, 3>>(launch, args);
+    return run_chosen<GemmShape<Operands::kByteBlocks, Finish::kPlain, 64, 64, 1, 1>,
+                      GemmShape<Operands::kByteBlocks, Finish::kPlain, 192, 128, 1, 2, 3>>(launch, args);
   }
   if (args.out_bytes) return run_to_bytes<Operands::kBytes>(launch, args);
   if (args.gated) return kUsual<Finish::kGated>(launch, args);

@@ -3,9 +3,10 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <string>
 
 #include "kernels/cuda/sm90/gemm_kernel.cuh"
+#include "kernels/gpu/gemm_question.h"
 
 namespace fuseline::gpu::sm90 {
 
@@ -62,7 +63,7 @@ double cost(const Launch& launch, const GemmArgs& args) {
   // A head's norm needs a tile of its width, and rotation has no other use for the widest.
   if (args.rotary.normed ? args.rotary.head_size != Shape::kColumns
                          : Shape::kFinish == Finish::kRotary && Shape::kColumns == 256)
-    return std::numeric_limits<double>::max();
+    return tuning::Candidate::kNotApplicable;
   constexpr double kLoadBytesACycle = 48;
   constexpr double kArea = Shape::kRows * Shape::kColumns;
   constexpr double kLoadBytes = (Shape::kRows + Shape::kColumns / Shape::kCluster) * kTileRowBytes;
@@ -74,16 +75,17 @@ double cost(const Launch& launch, const GemmArgs& args) {
 }
 
 template <typename... Shapes>
-void run_cheapest(const Launch& launch, const GemmArgs& args) {
-  const std::array costs = {cost<Shapes>(launch, args)...};
-  std::array{run<Shapes>...}[std::ranges::min_element(costs) - costs.begin()](launch, args);
+void run_chosen(const Launch& launch, const GemmArgs& args) {
+  const std::array candidates = {tuning::Candidate{
+      std::to_string(Shapes::kRows) + 'x' + std::to_string(Shapes::kColumns), cost<Shapes>(launch, args)}...};
+  std::array{run<Shapes>...}[launch.choose(gemm_question(args), candidates)](launch, args);
 }
 
 template <Operands kOperands>
 void run_to_bytes(const Launch& launch, const GemmArgs& args) {
   if (args.gated) return run<GemmShape<kOperands, Finish::kGatedToBytes, 64, 256, 2, 2>>(launch, args);
-  run_cheapest<GemmShape<kOperands, Finish::kToBytes, 64, 128, 1, 1>,
-               GemmShape<kOperands, Finish::kToBytes, 128, 128, 2, 2, 2>>(launch, args);
+  run_chosen<GemmShape<kOperands, Finish::kToBytes, 64, 128, 1, 1>,
+             GemmShape<kOperands, Finish::kToBytes, 128, 128, 2, 2, 2>>(launch, args);
 }
 
 }  // namespace fuseline::gpu::sm90
