@@ -10,10 +10,12 @@ fuseline_library(cli_parsers
 target_compile_options(fuseline_cli_parsers PRIVATE -O0)
 target_link_libraries(fuseline_cli_parsers PRIVATE fuseline_base CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-add_executable(fuseline
+fuseline_library(commands
   download.cc
   example_call.cc
-  main.cc
+  health.cc
+  listeners.cc
+  loading.cc
   resolve.cc
   serve.cc
   settings.cc
@@ -23,6 +25,10 @@ add_executable(fuseline
   tuning_file.cc
   values.cc
 )
-target_link_libraries(fuseline PRIVATE fuseline_http fuseline_ui fuseline_server fuseline_hub fuseline_bench fuseline_bench_serve fuseline_cli_parsers)
-set_target_properties(fuseline fuseline_cli_parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(fuseline_commands PUBLIC fuseline_http fuseline_ui fuseline_server fuseline_hub fuseline_bench fuseline_bench_serve fuseline_cli_parsers)
+set_target_properties(fuseline_commands fuseline_cli_parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(fuseline_commands PRIVATE $<$<CONFIG:Release>:-Og>)
+
+add_executable(fuseline main.cc)
+target_link_libraries(fuseline PRIVATE fuseline_commands)
 target_compile_options(fuseline PRIVATE $<$<CONFIG:Release>:-Og>)

@@ -9,6 +9,8 @@ int serve(const Settings& settings);
 int download(const Settings& settings);
 int tune(const Settings& settings);
 int check_device(const Settings& settings);
+// `syntax` reads the command line of the server that it asks.
+int health(const CommandLine& line, const ProgramSyntax& syntax);
 
 // The entries of --tuning over the built-in ones. It logs what is damaged or stale, and passes over it.
 std::shared_ptr<const tuning::Chooser> read_tuning(const Settings& settings);

@@ -20,6 +20,9 @@ std::vector<CommandSyntax> commands() {
        "TEI's flags have TEI's variables, as MODEL_ID, and those of serve have theirs, as FUSELINE_DEVICE."},
       {"download", "Put models in the cache, and print their folders", "MODEL", model, flags_of("download"),
        variables},
+      {"health", "Exit with 0 if the server on this machine is ready, and otherwise with 1", "", "",
+       flags_of("health"),
+       "It reads the server's variables, and in a container the server's command line too."},
       {"bench", "Time models or kernels on random weights, or load a running server", "SUITE",
        "models, kernels or serve", flags_of("bench"),
        "Each flag can be set by a variable too: --device by FUSELINE_DEVICE."},
@@ -71,12 +74,12 @@ int run(const CommandLine& line) {
 }  // namespace fuseline
 
 int main(int argc, char** argv) {
-  const auto parsed =
-      fuseline::parse_command_line(argc, argv,
-                                   {.version = std::string(fuseline::version()),
-                                    .commands = fuseline::commands(),
-                                    .implied_command = "tei",
-                                    .implied_alone = !fuseline::environment("MODEL_ID").empty()});
+  const fuseline::ProgramSyntax syntax{.version = std::string(fuseline::version()),
+                                       .commands = fuseline::commands(),
+                                       .implied_command = "tei",
+                                       .implied_alone = !fuseline::environment("MODEL_ID").empty()};
+  const auto parsed = fuseline::parse_command_line(argc, argv, syntax);
   const auto* line = std::get_if<fuseline::CommandLine>(&parsed);
-  return line != nullptr ? fuseline::run(*line) : std::get<int>(parsed);
+  if (line == nullptr) return std::get<int>(parsed);
+  return line->command == "health" ? fuseline::health(*line, syntax) : fuseline::run(*line);
 }

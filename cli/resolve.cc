@@ -136,6 +136,19 @@ void add_models(const CommandLine& line, const ConfigFile& config, const std::st
   }
 }
 
+// Returns the config file, and its path.
+std::pair<ConfigFile, std::string> apply_all(const CommandLine& line, Settings& settings) {
+  if (line.command == "tei") begin_tei_settings(settings);
+  apply_outer(line, {"log-", "json-output"}, settings);  // First as well, for what goes wrong below.
+  const bool flagged = line.flags.contains("config");
+  const std::string path = flagged ? line.flags.at("config") : environment(variable_name("config"));
+  const ConfigFile config =
+      flagged || !path.empty() ? read_config_file(hub::expand_home(path)) : ConfigFile{};
+  apply_config(config.values, path, /*one_model=*/false, settings);
+  apply_outer(line, {""}, settings);
+  return {config, path};
+}
+
 }  // namespace
 
 std::string environment(const std::string& name) {
@@ -150,15 +163,10 @@ void resolve_settings(const CommandLine& line, Settings& settings) {
     return;
   }
 
-  if (line.command == "tei") begin_tei_settings(settings);
-  apply_outer(line, {"log-", "json-output"}, settings);  // First as well, for what goes wrong below.
-  const bool flagged = line.flags.contains("config");
-  const std::string path = flagged ? line.flags.at("config") : environment(variable_name("config"));
-  const ConfigFile config =
-      flagged || !path.empty() ? read_config_file(hub::expand_home(path)) : ConfigFile{};
-  apply_config(config.values, path, /*one_model=*/false, settings);
-  apply_outer(line, {""}, settings);
+  const auto [config, path] = apply_all(line, settings);
   add_models(line, config, path, settings);
 }
+
+void resolve_without_models(const CommandLine& line, Settings& settings) { apply_all(line, settings); }
 
 }  // namespace fuseline

@@ -11,6 +11,9 @@ namespace fuseline {
 // fault is in `settings`, so that it can be logged in the format asked for.
 void resolve_settings(const CommandLine& line, Settings& settings);
 
+// The same for `serve` or `tei`, but that no model need be named.
+void resolve_without_models(const CommandLine& line, Settings& settings);
+
 // The variable's value without the space around it. Empty if it is not set.
 std::string environment(const std::string& name);
 

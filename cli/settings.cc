@@ -72,19 +72,20 @@ std::vector<Setting> make_settings() {
   using Text = std::string_view;
   return {
       {{"host", "ADDRESS", "Where to listen: 127.0.0.1 (the default), ::1, a host name, or 0.0.0.0 for all"},
-       "serve",
+       "serve health",
        [](Settings& s, Text v) {
          s.host = trimmed(v);
          s.host_given = true;
        }},
       {{"http-port", "PORT", "It answers gRPC and /metrics too. Default 8000; 0 takes a free port"},
-       "serve",
+       "serve health",
        [](Settings& s, Text v) { s.http.address.port = parse_int(v, 0, 65535); }},
       {{"grpc-port", "PORT", "Default 8001; 0 takes a free port, and none opens none"},
        "serve",
        [](Settings& s, Text v) { s.grpc_port = parse_extra_port(v); }},
-      {{"metrics-port", "PORT", "For GET /metrics. Default 8002; 0 takes a free port, and none opens none"},
-       "serve",
+      {{"metrics-port", "PORT",
+        "For /metrics, /livez and /readyz. Default 8002; 0 takes a free port, and none opens none"},
+       "serve health",
        [](Settings& s, Text v) { s.metrics_port = parse_extra_port(v); }},
       // An empty variable is more likely a secret that went missing than a wish for an open server.
       {.flag = {"api-key", "KEY", "What calls must carry, as \"Authorization: Bearer KEY\". Default: none"},
@@ -253,7 +254,14 @@ std::vector<Setting> make_settings() {
        [](Settings& s, Text v) {
          s.engine.jpeg_decoder = static_cast<JpegDecoder>(parse_choice(v, {"auto", "cpu", "nvjpeg"}));
        }},
-      {{"drain-timeout", "SECONDS", "How long accepted calls may take after SIGTERM. Default 25"},
+      {{"batch-timeout", "SECONDS",
+        "The server exits if a batch takes longer. Default 0: by device and size"},
+       "serve",
+       [](Settings& s, Text v) { s.engine.batch_timeout = parse_seconds(v); }},
+      {{"drain-delay", "SECONDS", "How long to go on serving after SIGTERM, while not ready. Default 0"},
+       "serve",
+       [](Settings& s, Text v) { s.drain_delay = parse_seconds(v); }},
+      {{"drain-timeout", "SECONDS", "How long accepted calls may take after that. Default 25"},
        "serve",
        [](Settings& s, Text v) { s.drain_timeout = parse_seconds(v); }},
       {{"log-level", "LEVEL", "debug, info (the default), warning or error"},

@@ -60,6 +60,7 @@ struct Settings {
   std::optional<int> grpc_port = 8001;  // Without these two, the HTTP port alone serves them.
   std::optional<int> metrics_port = 8002;
   int max_message_bytes = GrpcOptions().max_message_bytes;
+  Duration drain_delay{};
   Duration drain_timeout = std::chrono::seconds(25);  // Within the 30 s that Kubernetes allows by default.
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;

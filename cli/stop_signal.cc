@@ -35,10 +35,10 @@ StopSignal::~StopSignal() {
   pthread_kill(watcher_.native_handle(), SIGINT);  // Only to end its wait.
 }
 
-void StopSignal::wait() const {
+void wait_for_stop(const std::stop_token& stop, TimePoint deadline) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
-  std::condition_variable_any().wait(lock, token(), [] { return false; });
+  std::condition_variable_any().wait_until(lock, stop, deadline, [] { return false; });
 }
 
 }  // namespace fuseline

@@ -4,6 +4,8 @@
 #include <stop_token>
 #include <thread>
 
+#include "base/clock.h"
+
 namespace fuseline {
 
 // Make it before any other thread, so that they all inherit its signal mask. The first signal requests the
@@ -19,12 +21,13 @@ class StopSignal {
   std::stop_token token() const { return source_.get_token(); }
   // Stops without a signal. From any thread.
   void request() { source_.request_stop(); }
-  // Sleeps until a stop is requested.
-  void wait() const;
 
  private:
   std::stop_source source_;
   std::jthread watcher_;
 };
+
+// Sleeps until a stop is requested, or until `deadline`.
+void wait_for_stop(const std::stop_token& stop, TimePoint deadline = kNoDeadline);
 
 }  // namespace fuseline

@@ -37,12 +37,14 @@ class CallHandle {
   int64_t held_bytes_ = 0;
 };
 
-// Construct, `load` and `start` on one thread. From then on everything is thread-safe.
+// Construct, `load` and `start` on one thread. From then on everything is thread-safe, as calls and
+// `devices` are from the first.
 class Engine {
  public:
   // Chooses and opens the devices, so a bad `--device` fails before any download. Throws as `choose_devices`.
   explicit Engine(EngineOptions options = {});
-  // Fails the calls that still wait with kUnavailable, and returns when every callback has run.
+  // Fails the calls that still wait with kUnavailable, and returns when every callback has run. It waits for
+  // the devices too, so a process whose device has failed should exit without it.
   ~Engine();
 
   Engine(const Engine&) = delete;
@@ -71,7 +73,7 @@ class Engine {
   void close();
   // Fails every accepted call, as `CallHandle::cancel` does but with `reason`.
   void cancel_all(const Status& reason);
-  // `close`, then waits until every callback has run. Not from a callback.
+  // `close`, then waits until every callback has run, but not for a stuck device. Not from a callback.
   void drain();
 
   std::vector<const ModelInfo*> models() const;  // In the order of loading.

@@ -29,7 +29,9 @@ struct EngineOptions {
   ImageLimits images;
   JpegDecoder jpeg_decoder = JpegDecoder::kAuto;  // --jpeg-decoder
   std::filesystem::path plan_cache;               // --plan-cache: a folder for 8-bit plans; empty for none.
-  EngineObserver* observer = nullptr;             // Optional; must outlive the engine.
+  // --batch-timeout: a device whose batch takes longer has failed. 0 for `default_batch_timeout`.
+  Duration batch_timeout{};
+  EngineObserver* observer = nullptr;  // Optional; must outlive the engine.
   // Lets a test wrap or replace the back ends.
   std::function<std::unique_ptr<Backend>(const Device&, const BackendOptions&)> open = open_backend;
 

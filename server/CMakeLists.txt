@@ -30,7 +30,7 @@ fuseline_library(server
 target_link_libraries(fuseline_server
   PUBLIC fuseline_engine
   PRIVATE fuseline_proto gRPC::grpc++_reflection utf8_range::utf8_validity absl::log_globals absl::log_initialize
-          absl::log_sink_registry OpenSSL::Crypto prometheus-cpp::pull spdlog::spdlog
+          absl::log_sink_registry OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog
 )
 set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS FUSELINE_VERSION="${PROJECT_VERSION}")
 # Most of these files' compile time goes to the same headers.

@@ -27,29 +27,37 @@ bool same_secret(std::string_view left, std::string_view right) {
   return CRYPTO_memcmp(digest(left).data(), digest(right).data(), SHA256_DIGEST_LENGTH) == 0;
 }
 
+Status still_loading() { return {Code::kUnavailable, "the models are still loading; try again shortly"}; }
+
 }  // namespace
 
 Gateway::Gateway(GatewayOptions options, Engine& engine, Metrics& metrics)
-    : options_(std::move(options)), engine_(engine), metrics_(metrics), models_(engine.models()) {}
+    : options_(std::move(options)), engine_(engine), metrics_(metrics) {}
+
+std::span<const ModelInfo* const> Gateway::models() const {
+  if (!loaded_) return {};
+  return models_;
+}
 
 const ModelInfo* Gateway::find_model(std::string_view name) const {
   if (name.empty()) return nullptr;
+  const auto all = models();
   for (const auto field : {&ModelInfo::name, &ModelInfo::id}) {
-    const auto found = std::ranges::find(models_, name, field);
-    if (found != models_.end()) return *found;
+    const auto found = std::ranges::find(all, name, field);
+    if (found != all.end()) return *found;
   }
   return nullptr;
 }
 
 std::string Gateway::model_names() const {
   std::string names;
-  for (const ModelInfo* model : models_) names.append(names.empty() ? "" : ", ").append(model->name);
+  for (const ModelInfo* model : models()) names.append(names.empty() ? "" : ", ").append(model->name);
   return names;
 }
 
 int64_t Gateway::largest_queue() const {
   int64_t most = 0;
-  for (const ModelInfo* model : models_) most = std::max(most, model->max_queued_inputs);
+  for (const ModelInfo* model : models()) most = std::max(most, model->max_queued_inputs);
   return most;
 }
 
@@ -68,6 +76,8 @@ Status Gateway::check_key(std::string_view authorization) const try {
 }
 
 void Gateway::record(Protocol protocol, Method method, const Reply& reply, size_t inputs) const {
+  std::unique_lock lock(loading_, std::defer_lock);
+  if (!loaded_) lock.lock();
   metrics_.record_call(method, reply, protocol);
   if (reply.status.code != Code::kResourceExhausted) vacancies_.announce(reply.model);
   // Other failures' messages may quote the caller, and are not logged.
@@ -80,11 +90,39 @@ void Gateway::record(Protocol protocol, Method method, const Reply& reply, size_
                         ours ? ": " + reply.status.message : ""));
 }
 
+void Gateway::begin_serving() {
+  const std::scoped_lock lock(loading_);
+  models_ = engine_.models();
+  metrics_.set_models(models_);
+  engine_.start();
+  loaded_ = true;
+  enter(Phase::kReady);
+}
+
+void Gateway::enter(Phase phase) {
+  Phase current = phase_;
+  while (current < phase && !phase_.compare_exchange_weak(current, phase)) {
+  }
+}
+
+Status Gateway::liveness() const { return phase_ == Phase::kFailed ? readiness() : Status(); }
+
+Status Gateway::readiness() const {
+  const Phase phase = phase_;
+  if (phase == Phase::kReady) return {};
+  if (phase == Phase::kLoading) return still_loading();
+  return {Code::kUnavailable, phase == Phase::kFailed ? "a device has failed" : "the server is stopping"};
+}
+
+void Gateway::require_models() const {
+  if (!loaded_) throw Error(Code::kUnavailable, still_loading().message);
+}
+
 Gateway::OpenCall Gateway::open_call() {
   // Counted first, so that a drain which has seen no open call has been seen by this one.
   ++open_calls_;
   OpenCall call(&open_calls_);
-  return draining_ ? nullptr : std::move(call);
+  return phase_ >= Phase::kDraining ? nullptr : std::move(call);
 }
 
 int64_t Gateway::wait_for_calls(TimePoint deadline) const {

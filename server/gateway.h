@@ -1,10 +1,11 @@
-// What every protocol's adapter shares, on either port: the engine, the key, the books, and the count of open
-// calls that a shutdown waits for.
+// What every protocol's adapter shares, on either port: the engine, the key, the books, the server's health,
+// and the count of open calls that a shutdown waits for.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -24,6 +25,15 @@ struct GatewayOptions {
   ClientLimits limits;
 };
 
+// A server's life. It may skip a phase, but never goes back.
+enum class Phase : uint8_t {
+  kLoading,  // Live, but not ready: calls are refused.
+  kReady,
+  kLeaving,   // No longer ready, so that balancers turn away; calls are still served.
+  kDraining,  // Accepted calls are being finished.
+  kFailed,    // A device has failed, and only a restart helps.
+};
+
 // Thread-safe.
 class Gateway {
   struct Release {
@@ -34,13 +44,13 @@ class Gateway {
   // Hold one from a call's arrival until its reply has been sent.
   using OpenCall = std::unique_ptr<std::atomic<int64_t>, Release>;
 
-  // `engine` has its models. It and `metrics` must outlive this.
+  // `engine` and `metrics` must outlive this.
   Gateway(GatewayOptions options, Engine& engine, Metrics& metrics);
 
   const GatewayOptions& options() const { return options_; }
   Engine& engine() const { return engine_; }
   const Metrics& metrics() const { return metrics_; }
-  std::span<const ModelInfo* const> models() const { return models_; }
+  std::span<const ModelInfo* const> models() const;  // None until they are all loaded.
   // By its name, or else its hub id. Null if there is none.
   const ModelInfo* find_model(std::string_view name) const;
   std::string model_names() const;  // "minilm, clip", for a message.
@@ -56,10 +66,19 @@ class Gateway {
   // Hears of each call that `record` is given, but for those that a full queue refused.
   Vacancies& vacancies() const { return vacancies_; }
 
+  // Gives the engine's models to the adapters and the metrics, starts it, and enters kReady.
+  void begin_serving();
+  // Does nothing if it is in a later phase.
+  void enter(Phase phase);
+  // Ok, or kUnavailable with the reason.
+  Status liveness() const;
+  Status readiness() const;
+  bool stopping() const { return phase_ > Phase::kReady; }
+  // Throws kUnavailable before `begin_serving`.
+  void require_models() const;
+
+  // It counts no more from kDraining on. Close the engine next.
   OpenCall open_call();
-  // From now on health checks fail, and `open_call` counts no more. Close the engine next.
-  void begin_draining() { draining_ = true; }
-  bool draining() const { return draining_; }
   // Returns how many calls were still open at `deadline`.
   int64_t wait_for_calls(TimePoint deadline) const;
 
@@ -67,8 +86,10 @@ class Gateway {
   GatewayOptions options_;
   Engine& engine_;
   Metrics& metrics_;
-  std::vector<const ModelInfo*> models_;
-  std::atomic<bool> draining_ = false;
+  std::vector<const ModelInfo*> models_;  // Written once, before `loaded_`.
+  std::atomic<bool> loaded_ = false;
+  mutable std::mutex loading_;  // Keeps early refusals out of the metrics while they get their models.
+  std::atomic<Phase> phase_ = Phase::kLoading;
   std::atomic<int64_t> open_calls_ = 0;
   mutable Vacancies vacancies_;
 };

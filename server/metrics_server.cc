@@ -1,8 +1,10 @@
 #include "server/metrics_server.h"
 
 #include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
+#include <prometheus/counter.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/registry.h>
+#include <prometheus/summary.h>
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
@@ -33,12 +35,13 @@ void add(std::vector<MetricFamily>& families, const std::string& name, const std
 
 class EngineState final : public prometheus::Collectable {
  public:
-  explicit EngineState(const Engine& engine) : engine_(engine) {}
+  explicit EngineState(const Gateway& gateway) : gateway_(gateway), engine_(gateway.engine()) {}
 
   std::vector<MetricFamily> Collect() const override {
     std::vector<MetricFamily> out;
     add(out, "fuseline_build_info", "Always 1.", {{"version", std::string(version())}}, 1);
-    for (const ModelInfo* model : engine_.models()) add_model(out, *model);
+    add(out, "fuseline_ready", "1 while /readyz answers 200.", {}, gateway_.readiness().ok() ? 1 : 0);
+    for (const ModelInfo* model : gateway_.models()) add_model(out, *model);
 
     const std::vector<DeviceStats> devices = engine_.devices();
     for (size_t executor = 0; executor < devices.size(); ++executor) {
@@ -75,33 +78,43 @@ class EngineState final : public prometheus::Collectable {
         1);
   }
 
+  const Gateway& gateway_;
   const Engine& engine_;
 };
 
 }  // namespace
 
-std::string metrics_text(const Metrics& metrics, const Engine& engine) {
-  const prometheus::TextSerializer serializer;
-  return serializer.Serialize(metrics.registry()->Collect()) +
-         serializer.Serialize(EngineState(engine).Collect());
-}
-
-MetricsServer::MetricsServer(const ListenAddress& address, const Metrics& metrics, const Engine& engine)
-    : address_(address), state_(std::make_shared<EngineState>(engine)) {
-  // Each connection takes a thread until it has sent its request, so a silent one is not waited for long.
-  const std::vector<std::string> options = {
-      "listening_ports", address.to_string(), "num_threads", "4", "request_timeout_ms", "5000"};
-  try {
-    exposer_ = std::make_unique<prometheus::Exposer>(options);
-  } catch (const std::exception& error) {
-    check_can_listen(address, "--metrics-port");  // For the reason, which the library does not give.
-    fail(Code::kUnavailable, "cannot serve metrics on {}: {}", address.to_string(), error.what());
+// Named as prometheus-cpp's own server names them.
+struct MetricsPage::Scrapes {
+  template <template <typename> class Builder, typename Metric, typename... Arguments>
+  Metric& add(Builder<Metric> builder, const std::string& name, const std::string& help,
+              Arguments... arguments) {
+    return builder.Name(name).Help(help).Register(registry).Add({}, arguments...);
   }
-  exposer_->RegisterCollectable(metrics.registry());
-  exposer_->RegisterCollectable(state_);
-  address_.port = exposer_->GetListeningPorts().at(0);
-}
 
-MetricsServer::~MetricsServer() = default;
+  prometheus::Registry registry;
+  prometheus::Counter& count =
+      add(prometheus::BuildCounter(), "exposer_scrapes_total", "Scrapes of this port.");
+  prometheus::Counter& bytes =
+      add(prometheus::BuildCounter(), "exposer_transferred_bytes_total", "Their bytes.");
+  prometheus::Summary& times =
+      add(prometheus::BuildSummary(), "exposer_request_latencies", "Their times, in microseconds.",
+          prometheus::Summary::Quantiles{{0.5, 0.05}, {0.9, 0.01}, {0.99, 0.001}});
+};
+
+MetricsPage::MetricsPage() : scrapes_(std::make_unique<Scrapes>()) {}
+MetricsPage::~MetricsPage() = default;
+
+std::string MetricsPage::scrape(const Gateway& gateway) {
+  const TimePoint start = Clock::real().now();
+  const prometheus::TextSerializer serializer;
+  std::string page = serializer.Serialize(gateway.metrics().registry()->Collect()) +
+                     serializer.Serialize(EngineState(gateway).Collect()) +
+                     serializer.Serialize(scrapes_->registry.Collect());
+  scrapes_->count.Increment();
+  scrapes_->bytes.Increment(static_cast<double>(page.size()));
+  scrapes_->times.Observe(to_seconds(Clock::real().now() - start) * 1e6);
+  return page;
+}
 
 }  // namespace fuseline

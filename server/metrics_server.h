@@ -1,39 +1,28 @@
-// GET /metrics, on threads of its own so that it answers however busy the models are.
+// What GET /metrics answers.
 #pragma once
 
 #include <memory>
 #include <string>
 
-#include "engine/engine.h"
-#include "server/address.h"
-#include "server/metrics.h"
-
-namespace prometheus {
-class Exposer;
-}  // namespace prometheus
+#include "server/gateway.h"
 
 namespace fuseline {
 
-// What a scrape gives, in Prometheus's text format.
-std::string metrics_text(const Metrics& metrics, const Engine& engine);
-
-class MetricsServer {
+// One a port, since it counts that port's scrapes. Thread-safe.
+class MetricsPage {
  public:
-  // Serves `metrics`, and the engine's queues and devices as they are at each scrape. Both must outlive it.
-  // Throws kUnavailable if it cannot listen.
-  MetricsServer(const ListenAddress& address, const Metrics& metrics, const Engine& engine);
-  ~MetricsServer();
+  MetricsPage();
+  ~MetricsPage();
 
-  MetricsServer(const MetricsServer&) = delete;
-  MetricsServer& operator=(const MetricsServer&) = delete;
+  MetricsPage(const MetricsPage&) = delete;
+  MetricsPage& operator=(const MetricsPage&) = delete;
 
-  // With the port that it got.
-  const ListenAddress& address() const { return address_; }
+  // The gateway's metrics, and its health, queues and devices as they are now, in Prometheus's text format.
+  std::string scrape(const Gateway& gateway);
 
  private:
-  ListenAddress address_;
-  std::shared_ptr<prometheus::Collectable> state_;
-  std::unique_ptr<prometheus::Exposer> exposer_;
+  struct Scrapes;
+  std::unique_ptr<Scrapes> scrapes_;
 };
 
 }  // namespace fuseline

@@ -88,6 +88,7 @@ CallHandle Exchange::answer(Answer answer) {
 
 CallHandle Exchange::start() {
   try {
+    if (endpoint_.route.needs_models) gateway().require_models();
     if (unparsed_) parse();
     return endpoint_.route.handler(*this, *request_);
   } catch (...) {

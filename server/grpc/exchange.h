@@ -53,6 +53,7 @@ struct Route {
   std::function<CallHandle(Exchange&, const Message&)> handler;
   std::optional<Method> counted_as;  // Absent for a method that only describes the server.
   bool needs_key = true;
+  bool needs_models = true;  // It is refused while they load.
   // With this, a stream sends a request's failure as a response, and goes on. Its own failures still end it.
   Answer (*report_failure)(const Message& request, const Status& failure) = nullptr;
   std::unique_ptr<Collector> (*collect)() = nullptr;  // For a stream that has one response.
@@ -65,7 +66,8 @@ struct Service {
   const google::protobuf::ServiceDescriptor* descriptor = nullptr;
   Protocol protocol = Protocol::kNativeGrpc;
   std::vector<Route> routes;  // One for each method. Which of them stream, the descriptor says.
-  bool serving = true;        // What health checks say of it, until a shutdown.
+  // Health checks say that it serves while the server is ready and has such a model.
+  std::function<bool(const ModelInfo&)> fits = [](const ModelInfo&) { return true; };
   grpc::StatusCode (*code)(Code) = grpc_code;
 };
 

@@ -14,6 +14,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <deque>
 #include <string>
 #include <utility>
@@ -38,7 +39,7 @@ class BoundService final : public grpc::Service {
   }
 
   std::string name() const { return std::string(service_.descriptor->full_name()); }
-  bool serving() const { return service_.serving; }
+  bool fits(const ModelInfo& model) const { return service_.fits(model); }
 
  private:
   using Context = grpc::CallbackServerContext;
@@ -91,8 +92,7 @@ GrpcServer::GrpcServer(const GrpcOptions& options, Gateway& gateway) : core_(std
   core_->address = options.address;
   core_->services.emplace_back(gateway, rpc::native_service());
   core_->services.emplace_back(gateway, rpc::kserve_service());
-  for (rpc::Service& service : rpc::tei_services(gateway))
-    core_->services.emplace_back(gateway, std::move(service));
+  for (rpc::Service& service : rpc::tei_services()) core_->services.emplace_back(gateway, std::move(service));
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -123,9 +123,7 @@ GrpcServer::GrpcServer(const GrpcOptions& options, Gateway& gateway) : core_(std
     fail(Code::kUnavailable, "cannot serve gRPC{}",
          options.address ? " on " + options.address->to_string() : "");
   }
-  for (const BoundService& service : core_->services) {
-    core_->server->GetHealthCheckService()->SetServingStatus(service.name(), service.serving());
-  }
+  update_health(gateway);
 }
 
 // The moment lets clients read their last replies and close; an idle one may never do so.
@@ -146,6 +144,15 @@ void GrpcServer::adopt(int socket) {
   }
 }
 
-void GrpcServer::report_not_serving() { core_->server->GetHealthCheckService()->Shutdown(); }
+void GrpcServer::update_health(const Gateway& gateway) {
+  grpc::HealthCheckServiceInterface& health = *core_->server->GetHealthCheckService();
+  const bool ready = gateway.readiness().ok();
+  health.SetServingStatus("", ready);
+  health.SetServingStatus("liveness", gateway.liveness().ok());
+  for (const BoundService& service : core_->services) {
+    const auto fits = [&](const ModelInfo* model) { return service.fits(*model); };
+    health.SetServingStatus(service.name(), ready && std::ranges::any_of(gateway.models(), fits));
+  }
+}
 
 }  // namespace fuseline

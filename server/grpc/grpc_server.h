@@ -16,7 +16,7 @@ struct GrpcOptions {
 
 class GrpcServer {
  public:
-  // `gateway` has a started engine, and must outlive this. Throws kUnavailable if it cannot listen.
+  // `gateway` must outlive this. Throws kUnavailable if it cannot listen.
   GrpcServer(const GrpcOptions& options, Gateway& gateway);
   // Cancels whatever is still open, such as health watches and idle streams.
   ~GrpcServer();
@@ -31,8 +31,9 @@ class GrpcServer {
   // from now on. Thread-safe.
   void adopt(int socket);
 
-  // Health says NOT_SERVING from now on.
-  void report_not_serving();
+  // Makes standard health say what the gateway does; call it after each change of phase. The service ""
+  // stands for readiness, and "liveness" for liveness.
+  void update_health(const Gateway& gateway);
 
  private:
   class Core;

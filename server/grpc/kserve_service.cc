@@ -130,17 +130,17 @@ Answer report_failure(const Message& request, const Status& failure) {
 
 // The server
 
-kserve::ServerLiveResponse server_live(const Exchange& /*exchange*/,
+kserve::ServerLiveResponse server_live(const Exchange& exchange,
                                        const kserve::ServerLiveRequest& /*message*/) {
   kserve::ServerLiveResponse response;
-  response.set_live(true);
+  response.set_live(exchange.gateway().liveness().ok());
   return response;
 }
 
 kserve::ServerReadyResponse server_ready(const Exchange& exchange,
                                          const kserve::ServerReadyRequest& /*message*/) {
   kserve::ServerReadyResponse response;
-  response.set_ready(!exchange.gateway().draining());
+  response.set_ready(exchange.gateway().readiness().ok());
   return response;
 }
 
@@ -159,7 +159,7 @@ kserve::RepositoryIndexResponse repository_index(const Exchange& exchange,
     fail(Code::kNotFound, "this server has one repository, with no name; leave repository_name out");
   }
   kserve::RepositoryIndexResponse response;
-  const bool ready = !exchange.gateway().draining();
+  const bool ready = exchange.gateway().readiness().ok();
   if (message.ready() && !ready) return response;
   for (const ModelInfo* model : exchange.gateway().models()) {
     auto& entry = *response.add_models();
@@ -176,7 +176,7 @@ kserve::RepositoryIndexResponse repository_index(const Exchange& exchange,
 kserve::ModelReadyResponse model_ready(const Exchange& exchange, const kserve::ModelReadyRequest& message) {
   const Gateway& gateway = exchange.gateway();
   kserve::ModelReadyResponse response;
-  response.set_ready(!gateway.draining() && gateway.find_model(message.name()) != nullptr &&
+  response.set_ready(gateway.readiness().ok() && gateway.find_model(message.name()) != nullptr &&
                      is_served_version(message.version()));
   return response;
 }
@@ -262,20 +262,25 @@ kserve::ModelStatisticsResponse model_statistics(const Exchange& exchange,
 }  // namespace
 
 Service kserve_service() {
-  const auto probe = [](Route route) {
-    route.needs_key = false;
+  const auto early = [](Route route) {
+    route.needs_models = false;
     return route;
+  };
+  const auto probe = [early](Route route) {
+    route.needs_key = false;
+    return early(std::move(route));
   };
   // A call that names no known model counts as one to embed.
   Route stream = task("ModelStreamInfer", Method::kEmbed, infer<true>);
   stream.report_failure = report_failure;
-  return {.descriptor = service_beside<kserve::ModelInferRequest>("GRPCInferenceService"),
-          .protocol = Protocol::kKserveGrpc,
-          .routes = {task("ModelInfer", Method::kEmbed, infer<false>), stream,
-                     probe(query("ServerLive", server_live)), probe(query("ServerReady", server_ready)),
-                     query("ServerMetadata", server_metadata), query("RepositoryIndex", repository_index),
-                     query("ModelReady", model_ready), query("ModelMetadata", model_metadata),
-                     query("ModelConfig", model_config), query("ModelStatistics", model_statistics)}};
+  return {
+      .descriptor = service_beside<kserve::ModelInferRequest>("GRPCInferenceService"),
+      .protocol = Protocol::kKserveGrpc,
+      .routes = {task("ModelInfer", Method::kEmbed, infer<false>), stream,
+                 probe(query("ServerLive", server_live)), probe(query("ServerReady", server_ready)),
+                 early(query("ServerMetadata", server_metadata)), query("RepositoryIndex", repository_index),
+                 early(query("ModelReady", model_ready)), query("ModelMetadata", model_metadata),
+                 query("ModelConfig", model_config), query("ModelStatistics", model_statistics)}};
 }
 
 }  // namespace fuseline::rpc

@@ -9,7 +9,6 @@ namespace fuseline::rpc {
 
 Service native_service();
 Service kserve_service();
-// Those that no loaded model fits are not `serving`.
-std::vector<Service> tei_services(const Gateway& gateway);
+std::vector<Service> tei_services();
 
 }  // namespace fuseline::rpc

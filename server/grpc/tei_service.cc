@@ -281,13 +281,12 @@ CallHandle decode(Exchange& exchange, const tei::DecodeRequest& message) {
 
 }  // namespace
 
-std::vector<Service> tei_services(const Gateway& gateway) {
-  const auto service = [&](std::string_view name, TeiTask needs, std::vector<Route> routes) {
-    const auto fits = [needs](const ModelInfo* model) { return tei_fits(*model, needs); };
+std::vector<Service> tei_services() {
+  const auto service = [](std::string_view name, TeiTask needs, std::vector<Route> routes) {
     return Service{.descriptor = service_beside<tei::InfoRequest>(name),
                    .protocol = Protocol::kTeiGrpc,
                    .routes = std::move(routes),
-                   .serving = std::ranges::any_of(gateway.models(), fits),
+                   .fits = [needs](const ModelInfo& model) { return tei_fits(model, needs); },
                    .code = tei_code};
   };
   Route rerank_stream = task("RerankStream", Method::kRerank, score_pair);

@@ -152,7 +152,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
     router_.add_cors_headers(head_of(parser), *decision.response);
     const bool keep_alive = !error_ && !client_done_ && parser.is_done() && parser.keep_alive() &&
-                            !too_old() && !router_.gateway().draining();
+                            !too_old() && !router_.gateway().stopping();
     co_await send(to_wire(std::move(*decision.response), parser, keep_alive));
     co_return keep_alive && !error_;
   }

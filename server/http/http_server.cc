@@ -37,10 +37,11 @@ class HttpServer::Core {
   Core(const HttpOptions& options, Gateway& gateway) : address_(options.address), router_(options, gateway) {
     listen();
     accept();
-    const int threads = std::clamp(gateway.engine().threads(), kFewestHttpThreads, kMostHttpThreads);
+    const int threads = std::clamp(options.probes_only ? 0 : gateway.engine().threads(), kFewestHttpThreads,
+                                   kMostHttpThreads);
     for (int i = 0; i < threads; ++i) {
       threads_.emplace_back([this](std::stop_token stop) {
-        set_thread_name("http");
+        set_thread_name(router_.options().probes_only ? "metrics" : "http");
         const std::stop_callback on_stop(stop, [this] { io_.stop(); });
         io_.run();
       });
@@ -66,7 +67,8 @@ class HttpServer::Core {
     acceptor_.listen();
     address_.port = acceptor_.local_endpoint().port();
   } catch (const boost::system::system_error& error) {
-    check_can_listen(address_, "--http-port");  // For its advice.
+    // For its advice.
+    check_can_listen(address_, router_.options().probes_only ? "--metrics-port" : "--http-port");
     fail(Code::kUnavailable, "cannot serve HTTP on {}: {}", address_.to_string(), error.code().message());
   }
 

@@ -10,7 +10,7 @@ namespace fuseline {
 
 class HttpServer {
  public:
-  // Serves a started engine, on threads of its own. `gateway` must outlive this. Throws kUnavailable if it
+  // Serves on threads of its own. `gateway` must outlive this. Throws kUnavailable if it
   // cannot listen.
   HttpServer(const HttpOptions& options, Gateway& gateway);
   // Drains the engine, gives the last responses a moment, and closes every connection.

@@ -42,6 +42,7 @@ struct HttpOptions {
   bool auto_truncate = true;      // --auto-truncate: for TEI's, OpenAI's and Cohere's routes.
   bool openai_token_ids = false;  // --openai-token-ids: /v1/embeddings takes token ids.
   std::vector<StaticFile> files;
+  bool probes_only = false;  // For the metrics port: health and /metrics, and no calls.
   // If set, takes over each connection that opens as HTTP/2, with nothing read from it. On any thread.
   std::function<void(int descriptor)> on_http2;
   // --grpc-port: a second port, for `on_http2` alone. Its connections count with those of the first.

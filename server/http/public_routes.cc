@@ -4,16 +4,13 @@
 namespace fuseline {
 namespace {
 
-void report_health(Exchange& exchange) {
-  if (exchange.gateway().draining()) fail(Code::kUnavailable, "the server is stopping");
+void report_health(Exchange& exchange, const Status& health) {
+  if (!health.ok()) throw Error(health.code, health.message);
   exchange.response().content_type = "text/plain";
 }
 
-void report_metrics(Exchange& exchange) {
-  const Gateway& gateway = exchange.gateway();
-  exchange.response() = {.content_type = "text/plain; version=0.0.4; charset=utf-8",
-                         .body = metrics_text(gateway.metrics(), gateway.engine())};
-}
+void report_liveness(Exchange& exchange) { report_health(exchange, exchange.gateway().liveness()); }
+void report_readiness(Exchange& exchange) { report_health(exchange, exchange.gateway().readiness()); }
 
 }  // namespace
 
@@ -23,11 +20,14 @@ std::vector<Route> public_routes(const HttpOptions& options) {
     routes.push_back(
         {.verb = "GET", .path = std::string(path), .handle = std::move(handle), .needs_key = false});
   };
-  for (const std::string_view path : {"/health", "/ping", "/"}) get(path, report_health);
-  // Triton's probes. A server that is stopping still lives.
-  get("/v2/health/ready", report_health);
-  get("/v2/health/live", [](Exchange& exchange) { exchange.response().content_type = "text/plain"; });
-  get("/metrics", report_metrics);
+  // Ours, then Triton's, then TEI's.
+  for (const char* path : {"/livez", "/v2/health/live"}) get(path, report_liveness);
+  for (const char* path : {"/readyz", "/v2/health/ready", "/health", "/ping", "/"})
+    get(path, report_readiness);
+  get("/metrics", [page = std::make_shared<MetricsPage>()](Exchange& exchange) {
+    exchange.response() = {.content_type = "text/plain; version=0.0.4; charset=utf-8",
+                           .body = page->scrape(exchange.gateway())};
+  });
   for (const StaticFile& file : options.files) {
     get(file.path, [file](Exchange& exchange) {
       exchange.response() = {

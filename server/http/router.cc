@@ -53,6 +53,7 @@ Router::Router(HttpOptions options, Gateway& gateway) : options_(std::move(optio
                                            cohere_routes(), public_routes(options_)}) {
     routes_.insert(routes_.end(), routes.begin(), routes.end());
   }
+  if (options_.probes_only) std::erase_if(routes_, [](const Route& route) { return route.needs_key; });
 }
 
 const Route* Router::find(std::string_view verb, std::string_view path) const {
@@ -70,6 +71,7 @@ Router::Decision Router::decide(const RequestHead& head, CallerId caller) const 
     if (const Status key = route->needs_key ? gateway_.check_key(head.authorization) : Status(); !key.ok()) {
       throw Error(key.code, key.message);
     }
+    if (route->needs_key) gateway_.require_models();
     if (!head.content_encoding.empty() && ascii_lower(head.content_encoding) != "identity") {
       throw HttpError(
           415, Code::kInvalidArgument,
@@ -89,6 +91,10 @@ HttpResponse Router::without_route(const RequestHead& head, const std::string& p
   if (find("POST", path) != nullptr) verbs += verbs.empty() ? "POST" : ", POST";
   HttpResponse response{.status = 204};
   try {
+    if (verbs.empty() && options_.probes_only) {
+      throw HttpError(404, Code::kNotFound,
+                      "this port has /metrics, /livez and /readyz; calls go to --http-port");
+    }
     if (verbs.empty() && (path == "/v2" || path.starts_with("/v2/models/"))) {
       throw HttpError(404, Code::kNotFound,
                       "KServe is served over gRPC alone; use tritonclient.grpc, or -i grpc");
