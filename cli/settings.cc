@@ -155,6 +155,9 @@ std::vector<Setting> make_settings() {
        [](Settings& s, Text v) {
          s.engine.plan_cache = hub::expand_home(ascii_lower(v) == "none" ? "" : v);
        }},
+      {{"fallback-cache", "FOLDER", "Takes the downloads if the cache of models cannot be written"},
+       "serve",
+       [](Settings& s, Text v) { s.hub.fallback_cache = std::filesystem::absolute(hub::expand_home(v)); }},
       {{"threads", "N",
         "For a CPU device, and for preprocessing. Default 0: the CPUs that the process may use"},
        "serve",

@@ -1,6 +1,9 @@
 #include "hub/cache.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 
 #include "base/status.h"
 #include "hub/selection.h"
@@ -38,6 +41,25 @@ std::optional<CachedModel> ModelCache::find(std::string_view revision) const {
   if (stored) return CachedModel{.commit = commit};
   if (!selection.looks_whole) return std::nullopt;
   return CachedModel{.commit = commit, .unknown_file = find_unknown_file(commit, listing)};
+}
+
+bool ModelCache::is_writable() const {
+  return std::ranges::all_of(std::array{root_, root_ / "blobs", locks_}, [](fs::path folder) {
+    while (access(folder.c_str(), F_OK) != 0 && folder.has_relative_path()) folder = folder.parent_path();
+    return access(folder.c_str(), W_OK | X_OK) == 0;
+  });
+}
+
+void ModelCache::borrow_blobs(const ModelCache& other) const {
+  std::error_code error;
+  for (fs::directory_iterator it(other.root_ / "blobs", error), end; !error && it != end;
+       it.increment(error)) {
+    if (it->path().has_extension()) continue;  // Still arriving, or a lock.
+    const fs::path link = root_ / "blobs" / it->path().filename();
+    create_parents(link);
+    std::error_code already_there;
+    fs::create_symlink(it->path(), link, already_there);
+  }
 }
 
 Listing ModelCache::list_snapshot(std::string_view commit) const {

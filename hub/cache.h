@@ -34,6 +34,10 @@ class ModelCache {
 
   // The revision, if all that serving needs is here in the right sizes. Writes nothing.
   std::optional<CachedModel> find(std::string_view revision) const;
+  // Whether this process may add to the model's folder, or make it.
+  bool is_writable() const;
+  // Links to the other's whole blobs, so that they are not fetched again. They are verified before use.
+  void borrow_blobs(const ModelCache& other) const;
 
   std::optional<Listing> read_listing(std::string_view commit) const;
   void write_listing(std::string_view commit, const Listing& listing) const;

@@ -1,10 +1,32 @@
 #include "hub/hub.h"
 
+#include <unistd.h>
+
 #include "base/status.h"
 #include "hub/cache.h"
 #include "hub/download.h"
 
 namespace fuseline {
+namespace {
+
+// For a cache that cannot be written, such as a folder of root's in a container that runs without root.
+ModelFolder download_to_fallback(const ModelSpec& spec, FetchOptions options, const hub::ModelCache& cache,
+                                 hub::Patience patience) {
+  HubSettings& settings = options.settings;
+  const std::string warning = text(
+      "user {0} cannot write to the cache {1}, so what it lacks of {2} is kept in {3}, which may not last; "
+      "run "
+      "`chown -R {0}` on that cache (for a container, on the host's folder), or run as its owner",
+      getuid(), settings.cache.string(), spec.id, settings.fallback_cache.string());
+  settings.cache = settings.fallback_cache;
+  const hub::ModelCache fallback(settings.cache, spec.id);
+  const std::optional<hub::CachedModel> kept = fallback.find(spec.revision);
+  if (!kept) fallback.borrow_blobs(cache);
+  const std::string commit = kept ? kept->commit : hub::download_model(spec, options, fallback, patience);
+  return {.path = fallback.snapshot(commit), .commit = commit, .warning = warning};
+}
+
+}  // namespace
 
 ModelFolder fetch_model(const ModelSpec& spec, const FetchOptions& options) {
   if (!spec.folder.empty()) return {.path = spec.folder};
@@ -15,6 +37,9 @@ ModelFolder fetch_model(const ModelSpec& spec, const FetchOptions& options) {
       fail(Code::kUnavailable,
            "{}@{} is not wholly in the cache {}, and HF_HUB_OFFLINE is set; unset it, or name a folder",
            spec.id, spec.revision, options.settings.cache.string());
+    }
+    if (!options.refresh && !options.settings.fallback_cache.empty() && !cache.is_writable()) {
+      return download_to_fallback(spec, options, cache, patience);
     }
     const std::string commit = hub::download_model(spec, options, cache, patience);
     return {.path = cache.snapshot(commit), .commit = commit};

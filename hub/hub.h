@@ -27,7 +27,7 @@ ModelSpec parse_model_spec(std::string_view text);
 struct ModelFolder {
   std::filesystem::path path;  // Holds config.json and the rest, possibly as symbolic links.
   std::string commit;          // 40 hex digits. Empty if the spec named a folder.
-  std::string warning;         // To be logged, if set: the folder serves, but may lack a file.
+  std::string warning;         // To be logged, if set: the folder serves, but may lack a file or not last.
 };
 
 struct FetchOptions {

@@ -9,6 +9,7 @@ namespace fuseline {
 // Where models come from and where they are kept. libcurl reads the proxy variables itself.
 struct HubSettings {
   std::filesystem::path cache;                      // Holds the "models--owner--name" folders.
+  std::filesystem::path fallback_cache;             // Takes the downloads if `cache` cannot. Empty for none.
   std::string endpoint = "https://huggingface.co";  // No trailing slash.
   std::string token;                                // Sent only to the endpoint's own host.
   bool offline = false;
