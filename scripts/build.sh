@@ -15,7 +15,7 @@ run_cmake() {
   local stamp=$build/.fuseline-configuration log=$build/configure.log wanted
   wanted=$(printf '%s\n' "$root" "$@" && environment_stamp build)
   if [[ -f $build/build.ninja && $(cat "$stamp" 2>/dev/null) == "$wanted" ]]; then return 0; fi
-  say "configuring $build for the CPU${cuda_architecture:+ and for CUDA sm_$cuda_architecture}"
+  say "configuring $build for the CPU${cuda_architectures:+ and for CUDA sm_${cuda_architectures//;/, sm_}}"
   rm -f "$stamp"
   if ! with_toolchain cmake --fresh -S "$root" -B "$build" "$@" >"$log" 2>&1; then
     cat "$log" >&2
@@ -27,12 +27,12 @@ run_cmake() {
 configure() {
   local nvcc extra options=(-G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER="$deps/build/bin/ccache")
   install_environment build
-  if [[ -n $cuda_architecture ]]; then
+  if [[ -n $cuda_architectures ]]; then
     if ! nvcc=$(find_system_nvcc); then
       install_environment cuda
       nvcc=$deps/cuda/bin/nvcc
     fi
-    options+=(-DFUSELINE_CUDA=ON -DFUSELINE_CUDA_ARCHITECTURES="$cuda_architecture" -DCMAKE_CUDA_COMPILER="$nvcc"
+    options+=(-DFUSELINE_CUDA=ON -DFUSELINE_CUDA_ARCHITECTURES="$cuda_architectures" -DCMAKE_CUDA_COMPILER="$nvcc"
       -DCMAKE_CUDA_COMPILER_LAUNCHER="$deps/build/bin/ccache")
     if ! has_nvjpeg "$nvcc"; then
       install_environment nvjpeg
