@@ -16,6 +16,7 @@ include(cmake/settings.cmake)
 foreach(layer base proto kernels hub preprocess models quantize scheduler engine server bench cli)
   add_subdirectory(${layer})
 endforeach()
+include(cmake/install.cmake)
 
 if(FUSELINE_TESTS)
   enable_testing()

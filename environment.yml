@@ -9,6 +9,7 @@ dependencies:
   - gxx_linux-64=14.4.0
   - ninja=1.13.2
   - pkg-config=0.29.2
+  - sysroot_linux-64<=2.34 # The newest glibc that an archive may need.
   # Server
   - cli11=2.7.2
   - libboost-headers=1.91.0

@@ -29,12 +29,16 @@ constexpr std::array kSystemBundles = {
     "/etc/ssl/cert.pem",                                  // Alpine
 };
 
-const char* find_ca_file(const HubSettings& settings) {
-  if (!settings.ca_file.empty()) return settings.ca_file.c_str();
+// Empty if there is none. An installed program brings Mozilla's, for a system without a bundle.
+std::string find_ca_file(const HubSettings& settings) {
+  if (!settings.ca_file.empty()) return settings.ca_file;
   for (const char* path : kSystemBundles) {
     if (size_of_file(path).value_or(0) > 0) return path;
   }
-  return nullptr;
+  std::error_code ignored;
+  const fs::path prefix = fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
+  const fs::path installed = prefix / "share/fuseline/cacert.pem";
+  return prefix.is_absolute() && size_of_file(installed) ? installed.string() : "";
 }
 
 // One request, from its options to its result.
@@ -56,9 +60,9 @@ class Transfer {
     set(CURLOPT_WRITEFUNCTION, &Transfer::on_body);
     set(CURLOPT_WRITEDATA, this);
     if (request.offset > 0) set(CURLOPT_RANGE, text("{}-", request.offset).c_str());
-    if (const char* file = find_ca_file(settings)) {
-      set(CURLOPT_CAINFO, file);
-      set(CURLOPT_PROXY_CAINFO, file);
+    if (const std::string file = find_ca_file(settings); !file.empty()) {
+      set(CURLOPT_CAINFO, file.c_str());
+      set(CURLOPT_PROXY_CAINFO, file.c_str());
     }
     if (!settings.ca_folder.empty()) {
       set(CURLOPT_CAPATH, settings.ca_folder.c_str());

@@ -48,6 +48,18 @@ package_manager() {
   MAMBA_ROOT_PREFIX=$deps/micromamba "$deps/bin/micromamba" "$@"
 }
 
+# Licence texts lie in the package cache, which may be cleaned. scripts/bundle needs them for as long as it is used.
+keep_licenses() {
+  local record package
+  for record in "$1"/conda-meta/*.json; do
+    [[ -f $record ]] || continue
+    package=$(sed -n '/"extracted_package_dir"/{s/.*: "\(.*\)".*/\1/p;q}' "$record")
+    [[ -d $package/info/licenses ]] || continue
+    mkdir -p "$1/share/licenses/conda"
+    cp -rT "$package/info/licenses" "$1/share/licenses/conda/${package##*/}"
+  done
+}
+
 create_environment() {
   local name=$1 prefix=$deps/$1 file
   ! is_installed "$name" || return 0 # Another ./dev did it while this one waited.
@@ -64,6 +76,7 @@ create_environment() {
     PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 PIP_ROOT_USER_ACTION=ignore \
     package_manager env create --quiet --prefix "$prefix" --file "$file" >&2 ||
     die "cannot install ${file##*/}; see the message above, and run this again to retry"
+  keep_licenses "$prefix"
   environment_stamp "$name" >"$prefix/.fuseline-stamp"
 }
 

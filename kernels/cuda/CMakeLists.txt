@@ -21,6 +21,7 @@ find_path(FUSELINE_NVJPEG_INCLUDE nvjpeg.h HINTS ${FUSELINE_NVJPEG_ROOT} ${CUDAT
 if(FUSELINE_NVJPEG_INCLUDE)
   file(REAL_PATH ${FUSELINE_NVJPEG_INCLUDE} nvjpeg_include)
   cmake_path(REPLACE_FILENAME nvjpeg_include lib OUTPUT_VARIABLE nvjpeg_folder)
+  set_property(GLOBAL PROPERTY FUSELINE_NVJPEG_FOLDER ${nvjpeg_folder}) # For cmake/install.cmake.
   set(nvjpeg_sources jpeg_decoder.cc jpeg_engines.cc nvjpeg_library.cc)
   target_sources(fuseline_kernels PRIVATE ${nvjpeg_sources} ../gpu/jpeg_colour.cu)
   target_link_libraries(fuseline_kernels PRIVATE ${CMAKE_DL_LIBS})

@@ -14,7 +14,7 @@ BASIC_TOOLS = (
 )
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 H100 = "9.0, 580.65.06, NVIDIA H100 80GB HBM3"
-A100 = "8.0, 580.65.06, NVIDIA A100-SXM4-40GB"
+T4 = "7.5, 580.65.06, Tesla T4"
 
 # Every fake logs its call, and fails if $FAILING names it.
 PRELUDE = """#!/usr/bin/env bash
@@ -29,6 +29,7 @@ SERVER = """
 PACKAGES = {
     "cmake": 'mkdir -p "$5/bin" && : >"$5/build.ninja" && cp "$PACKAGES/fuseline" "$5/bin"',
     "ninja": "",
+    "cpack": "",
     "ctest": "",
     "python": "",
     "fuseline": SERVER,
@@ -223,13 +224,61 @@ def test_a_checkout_with_a_space_needs_its_environments_elsewhere(machine):
     ],
 )
 def test_takes_the_systems_toolkit_if_the_driver_can_run_it(machine, driver, toolkit, uses_it):
-    machine.add_gpus(A100, f"9.0, {driver}, NVIDIA H200")
+    machine.add_gpus(T4, f"9.0, {driver}, NVIDIA H200")
     system = toolkit and machine.add_nvcc(toolkit)
     machine.dev("serve")
     nvcc = system if uses_it else machine.checkout / ".deps/cuda/bin/nvcc"
     expected = f"-DFUSELINE_CUDA=ON -DFUSELINE_CUDA_ARCHITECTURES=90a -DCMAKE_CUDA_COMPILER={nvcc} "
     assert expected in machine.calls("cmake")[0]
     assert ("cuda" not in machine.installed()) == uses_it
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "architectures"),
+    [
+        ("8.0", "80"),
+        ("8.6 8.7", "86"),
+        ("8.9", "89"),
+        ("10.0 10.3", "100"),
+        ("11.0", "80"),
+        ("12.0 12.1", "120"),
+        ("12.0 9.0 7.5 8.6 9.0", "86;90a;120"),
+    ],
+)
+def test_serve_builds_only_what_the_gpus_need(machine, capabilities, architectures):
+    machine.add_gpus(*(f"{capability}, 580.65.06, NVIDIA GPU" for capability in capabilities.split()))
+    machine.dev("serve")
+    assert f" -DFUSELINE_CUDA_ARCHITECTURES={architectures} " in machine.calls("cmake")[0]
+
+
+def test_without_a_gpu_one_architecture_of_each_path_is_built(machine):
+    machine.dev("build", FUSELINE_CUDA="on")
+    assert " -DFUSELINE_CUDA_ARCHITECTURES=80;90a " in machine.calls("cmake")[0]
+
+
+@pytest.mark.parametrize(("args", "gpus"), [(["cuda"], []), ([], [H100])])
+def test_a_cuda_package_holds_every_architecture_from_the_pinned_toolkit(machine, args, gpus):
+    machine.add_gpus(*gpus)
+    machine.add_nvcc("13.0")
+    machine.dev("package", *args)
+    nvcc = machine.checkout / ".deps/cuda/bin/nvcc"
+    assert f"_ARCHITECTURES=80;86;89;90a;100;120 -DCMAKE_CUDA_COMPILER={nvcc} " in machine.calls("cmake")[0]
+    assert machine.installed() == ["build", "cuda", "nvjpeg"] and machine.calls("cpack")
+
+
+@pytest.mark.parametrize(("args", "gpus"), [(["cpu"], [H100]), ([], [])])
+def test_a_cpu_package_needs_no_toolkit(machine, args, gpus):
+    machine.add_gpus(*gpus)
+    machine.dev("package", *args)
+    assert "-DFUSELINE_CUDA=OFF" in machine.calls("cmake")[0]
+    assert machine.installed() == ["build"] and machine.calls("cpack")
+
+
+def test_package_stops_at_an_unknown_kind_or_a_failed_step(machine):
+    assert 'expected cpu or cuda after package, but got "gpu"' in machine.dev("package", "gpu", status=1)
+    assert machine.installed() == []
+    for tool in ("ninja", "cpack"):
+        machine.dev("package", status=1, FAILING=tool)
 
 
 def test_installs_nvjpeg_only_for_a_toolkit_without_it(machine):
@@ -254,7 +303,7 @@ def test_looks_past_an_old_toolkit_on_path(machine):
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        (f"echo '{A100}'", "the NVIDIA A100-SXM4-40GB has compute capability 8.0"),
+        (f"echo '{T4}'", "the Tesla T4 has compute capability 7.5, but the kernels need 8.0"),
         ("echo '9.0, 520.61.05, NVIDIA H100 PCIe'", "the NVIDIA driver is 520.61.05"),
         ("echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18", "version mismatch"),
     ],
