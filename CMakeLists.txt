@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.28)
 project(fuseline VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSELINE_CUDA "Build the CUDA back end" OFF)
-set(FUSELINE_CUDA_ARCHITECTURES 90a CACHE STRING "The GPU architectures to build kernels for")
+set(FUSELINE_CUDA_ARCHITECTURES "80;90a" CACHE STRING "The GPUs to build kernels for, of 80;86;89;90a;100;120")
 set(FUSELINE_NVJPEG_ROOT "" CACHE PATH "Where nvJPEG is, if the CUDA toolkit does not have it")
 option(FUSELINE_CPU "Build the oneDNN back end" ON)
 option(FUSELINE_DOWNLOADS "Download models from a hub; without it, only folders and the cache serve" ON)

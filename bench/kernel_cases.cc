@@ -123,11 +123,13 @@ void measure_byte_product(BenchSuite& suite, Normals& normals, LinearSize size, 
   const auto [rows, outputs, inputs] = size;
   const std::string name =
       text("{}linear-{} {}x{}x{}", fused ? "" : "unfused-", byte_type_name(type), rows, outputs, inputs);
-  if (suite.device().kind != DeviceKind::kCuda || !suite.selects(name)) return;
+  if (suite.device().kind != DeviceKind::kCuda || std::ranges::count(suite.info().byte_types, type) == 0 ||
+      !suite.selects(name))
+    return;
 
   Workbench bench(suite.device().index, suite.precision());
   const std::vector<float> in = normals.values(int64_t{rows} * inputs);
-  record_byte_product(bench, {in, rows, kLinearSets, fused},
+  record_byte_product(bench, {in, rows, kLinearSets, fused, suite.backend_options().cuda_kernels},
                       {.in = {.columns = inputs},
                        .weights = {{normals.tensor(outputs, inputs), normals.tensor(1, outputs)}},
                        .quantization = Quantization{type, Scales::kToken, std::vector<float>(inputs, 1),

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <fstream>
 #include <map>
 #include <utility>
 
 #include "base/status.h"
+#include "kernels/cuda/device.h"
 #include "kernels/cuda/guards.h"
 #include "kernels/cuda/plan.h"
 
@@ -64,36 +64,17 @@ struct Slot {
   bool guards_held = true;
 };
 
-std::string version_text(int version) { return text("{}.{}", version / 1000, version % 1000 / 10); }
-
-std::string software_versions() {
-  int driver = 0;
-  check(cudaDriverGetVersion(&driver), "ask for the driver's version");
-  std::string release;
-  std::ifstream("/sys/module/nvidia/version") >> release;
-  return text("NVIDIA driver {}for CUDA {}, built with CUDA {}", release.empty() ? "" : release + ' ',
-              version_text(driver), version_text(CUDART_VERSION));
-}
-
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int index, const BackendOptions& options)
-      : index_(index), guarded_(options.guarded), chooser_(options.chooser) {
-    cudaDeviceProp gpu{};
-    check(cudaGetDeviceProperties(&gpu, index), "describe the GPU");
-    multiprocessors_ = gpu.multiProcessorCount;
-    const bool hopper_kernels = gpu.major == 9 && options.cuda_kernels == CudaKernels::kAuto;
-    info_ = {.id = text("cuda:{}", index),
-             .name = gpu.name,
-             .precisions = {DType::kF16, DType::kBF16},
-             .byte_types = {ByteType::kInt8, ByteType::kFp8},
-             .in_flight = kSlots,
-             // A row of GEMM tiles for each multiprocessor, so that every GEMM is a whole number of waves.
-             .batch = {.tokens = 128 * multiprocessors_, .sequences = 2048, .image_bytes = int64_t{96} << 20},
-             .architecture = text("sm_{}{} kernels={} multiprocessors={}", gpu.major, gpu.minor,
-                                  hopper_kernels ? "sm90" : "sm80", multiprocessors_),
-             .software = software_versions(),
-             .untried = !hopper_kernels};
+  CudaBackend(int index, Gpu gpu, const BackendOptions& options)
+      : index_(index),
+        guarded_(options.guarded),
+        chooser_(options.chooser),
+        info_(std::move(gpu.info)),
+        launch_(gpu.launch) {
+    info_.in_flight = kSlots;
+    launch_.chooser = chooser_ ? chooser_.get() : &tuning::built_in_chooser();
+    launch_.architecture = info_.architecture;
   }
 
   const DeviceInfo& info() const override { return info_; }
@@ -104,7 +85,7 @@ class CudaBackend final : public Backend {
     require_byte_types(info_, pass);
     select();
     auto program = std::make_unique<CudaProgram>(
-        Plan(pass, precision, capacity, guarded_, slots_[0].stream.get()), memory_bytes_);
+        Plan(pass, capacity, guarded_, launch_on(slots_[0], precision)), memory_bytes_);
     const Plan& plan = program->plan;
     grow(arena_, arena_bytes_, plan.arena_bytes);
     for (Slot& slot : slots_) {
@@ -130,7 +111,7 @@ class CudaBackend final : public Backend {
     slot.program = &program;
     slot.shape = shape;
     slot.key = {token_bucket(shape.tokens, plan.rules.capacity().tokens), index, batch.timed,
-                batch.optional_outputs, chooser().variant()};
+                batch.optional_outputs, launch_.chooser->variant()};
 
     const size_t bytes =
         BatchLayout(plan.rules, plan.tilings, slot.key.bucket).write(batch, shape, slot.batch.host.get());
@@ -200,7 +181,12 @@ class CudaBackend final : public Backend {
                : static_cast<size_t>(slot.shape.rows(result.rows)) * result.columns;
   }
 
-  const tuning::Chooser& chooser() const { return chooser_ ? *chooser_ : tuning::built_in_chooser(); }
+  Launch launch_on(const Slot& slot, DType type) const {
+    Launch launch = launch_;
+    launch.stream = slot.stream.get();
+    launch.type = type;
+    return launch;
+  }
 
   void select() const { check(cudaSetDevice(index_), "select the GPU"); }
 
@@ -246,11 +232,7 @@ class CudaBackend final : public Backend {
     const BatchLayout layout(plan.rules, plan.tilings, slot.key.bucket);
     const Frame frame = {layout, slot.batch.device.get(), arena_.get(),
                          reinterpret_cast<float*>(slot.results.device.get())};
-    Launch launch = {.stream = slot.stream.get(),
-                     .type = plan.type,
-                     .multiprocessors = multiprocessors_,
-                     .chooser = &chooser(),
-                     .architecture = info_.architecture};
+    Launch launch = launch_on(slot, plan.type);
     const auto mark = [&](size_t index) {
       if (!slot.key.timed) return;
       check(cudaEventRecordWithFlags(slot.marks[index].get(), launch.stream, cudaEventRecordExternal),
@@ -271,8 +253,8 @@ class CudaBackend final : public Backend {
   int index_;
   bool guarded_;
   std::shared_ptr<const tuning::Chooser> chooser_;
-  int multiprocessors_ = 0;
   DeviceInfo info_;
+  Launch launch_;
   std::atomic<int64_t> memory_bytes_ = 0;
   DeviceMemory arena_;
   size_t arena_bytes_ = 0;
@@ -289,8 +271,7 @@ class CudaBackend final : public Backend {
 namespace fuseline {
 
 std::unique_ptr<Backend> open_cuda_backend(int index, const BackendOptions& options) {
-  gpu::check(cudaSetDevice(index), "select the GPU");
-  return std::make_unique<gpu::CudaBackend>(index, options);
+  return std::make_unique<gpu::CudaBackend>(index, gpu::select_gpu(index, options.cuda_kernels), options);
 }
 
 }  // namespace fuseline

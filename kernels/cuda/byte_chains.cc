@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "kernels/cuda/sm90/gemm.h"
+#include "kernels/cuda/device.h"
+#include "kernels/cuda/gemm.h"
 #include "kernels/cuda/weights.h"
 
 namespace fuseline {
@@ -14,13 +15,9 @@ using gpu::Matrix;
 class Rig {
  public:
   Rig(Workbench& bench, const ByteChain& chain)
-      : bench_(bench),
-        chain_(chain),
-        launch_{.stream = static_cast<cudaStream_t>(bench.stream()), .type = bench.type()} {
-    int device = 0;
-    gpu::check(cudaGetDevice(&device), "find the GPU");
-    gpu::check(cudaDeviceGetAttribute(&launch_.multiprocessors, cudaDevAttrMultiProcessorCount, device),
-               "describe the GPU");
+      : bench_(bench), chain_(chain), launch_(gpu::select_gpu(bench.gpu(), chain.kernels).launch) {
+    launch_.stream = static_cast<cudaStream_t>(bench.stream());
+    launch_.type = bench.type();
     const auto owned = std::make_shared<gpu::DeviceWeights>(launch_.type, launch_.stream);
     bench.keep(owned);
     weights_ = owned.get();
@@ -68,7 +65,7 @@ void record_byte_product(Workbench& bench, const ByteChain& chain, const Linear&
   Linear product = op;
   if (!chain.fused) product.weights[0].bias = {};
 
-  std::vector<gpu::sm90::GemmArgs> sets;
+  std::vector<gpu::GemmArgs> sets;
   for (int i = 0; i < chain.sets; ++i) {
     const gpu::PackedLinear packed = rig.weights().linear(product, nullptr, nullptr);
     const gpu::ByteRows in = rig.bytes(op.quantization.value().type);
@@ -94,8 +91,8 @@ void record_byte_product(Workbench& bench, const ByteChain& chain, const Linear&
                                    .out = out,
                                    .rows = rig.rows()};
   bench.record([&] {
-    for (const gpu::sm90::GemmArgs& args : sets) {
-      gpu::sm90::gemm(rig.next(), args);
+    for (const gpu::GemmArgs& args : sets) {
+      gpu::gemm(rig.next(), args);
       if (!chain.fused) gpu::embed(rig.next(), add_bias);
     }
   });

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "kernels/cuda/workbench.h"
-#include "kernels/include/linear.h"
+#include "kernels/include/backend.h"
 
 namespace fuseline {
 
@@ -13,6 +13,7 @@ struct ByteChain {
   int rows = 0;
   int sets = 0;
   bool fused = true;
+  CudaKernels kernels = CudaKernels::kAuto;
 };
 
 // Each records the sets on the workbench. They share one result, as a peer's calls do under a graph.

@@ -3,7 +3,7 @@
 
 #include "base/status.h"
 #include "kernels/cuda/backend.h"
-#include "kernels/gpu/launch.h"
+#include "kernels/cuda/device.h"
 
 namespace fuseline {
 
@@ -41,14 +41,6 @@ GpuCount count_cuda_gpus() {
        cudaGetErrorString(result));
 }
 
-void require_usable_cuda_gpu(int index) {
-  cudaDeviceProp gpu{};
-  gpu::check(cudaGetDeviceProperties(&gpu, index), "describe the GPU");
-  if (gpu.major != 9 || gpu.minor != 0) {
-    fail(Code::kUnsupported,
-         "cuda:{} ({}) has compute capability {}.{}, but the kernels need 9.0 (H100, H200); use --device cpu",
-         index, std::string_view(gpu.name), gpu.major, gpu.minor);
-  }
-}
+void require_usable_cuda_gpu(int index) { gpu::select_gpu(index); }
 
 }  // namespace fuseline

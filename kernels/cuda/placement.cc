@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 #include "kernels/arena_plan.h"
-#include "kernels/cuda/sm90/attention.h"
+#include "kernels/cuda/attention.h"
 
 namespace fuseline::gpu {
 namespace {
@@ -59,7 +59,7 @@ size_t Placement::front_margin(const Pass& pass) const {
   for (const Step& step : pass.steps()) {
     if (!std::holds_alternative<Attention>(step.op)) continue;
     for (const Value& value : step.reads())
-      margin = std::max(margin, sm90::kRowsBeforeOperands * buffers_[buffer_of_[value.id]].row_bytes());
+      margin = std::max(margin, kRowsBeforeOperands * buffers_[buffer_of_[value.id]].row_bytes());
   }
   return margin;
 }

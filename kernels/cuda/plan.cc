@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "base/status.h"
-#include "kernels/cuda/sm90/gemm.h"
+#include "kernels/cuda/gemm.h"
 
 namespace fuseline::gpu {
 namespace {
 
-sm90::RotaryArgs rotary_of(const Step& step, const Linear& op) {
+RotaryArgs rotary_of(const Step& step, const Linear& op) {
   if (!op.rotary) return {};
   const int size = op.rotary.head_size();
   const bool normed = static_cast<bool>(op.rotary.query_norm);
-  if (normed ? !sm90::takes_normed_head(size) : !sm90::takes_rotary_head(size)) {
+  if (normed ? !takes_normed_head(size) : !takes_rotary_head(size)) {
     fail(Code::kUnsupported, "{}: on a GPU the size of a head with {}, not {}; use --device cpu", step.name,
          normed ? "a norm must be 64, 128 or 256" : "rotary positions must be a multiple of 16", size);
   }
@@ -156,10 +156,10 @@ class Planner {
     const Place out = places_.aligned(step, step.out);
     const MomentsPlace in_moments = places_.moments_to_read(op.residual ? op.residual : halves);
     const MomentsPlace out_moments = places_.moments_to_write(step.out);
-    sm90::GemmArgs fixed = {.activation = op.activation,
-                            .gated = op.gated,
-                            .rotary = rotary_of(step, op),
-                            .residual_period = static_cast<int>(op.positions.rows)};
+    GemmArgs fixed = {.activation = op.activation,
+                      .gated = op.gated,
+                      .rotary = rotary_of(step, op),
+                      .residual_period = static_cast<int>(op.positions.rows)};
     const PackedLinear packed =
         plan_.weights.linear(op, places_.pending(halves), places_.pending(op.residual));
     fixed.weights = packed.weights;
@@ -172,7 +172,7 @@ class Planner {
       // A graph serves any number of sequences, so their rows are guessed from a usual length.
       constexpr int kUsualLength = 64;
       const int guess = ceil_div(frame.layout.most_rows(Rows::kTokens), kUsualLength);
-      sm90::GemmArgs args = fixed;
+      GemmArgs args = fixed;
       args.in = in.in(frame.arena);
       args.in_bytes = in_bytes.in(frame.arena);
       args.out_bytes = out_bytes.in(frame.arena);
@@ -183,7 +183,7 @@ class Planner {
       args.out_moments = out_moments.parts(frame.arena);
       args.rows = frame.rows(out.rows);
       args.likely_rows = out.rows == Rows::kTokens ? args.rows.most : std::min(args.rows.most, guess);
-      sm90::gemm(launch, args);
+      gemm(launch, args);
     });
     if (op.norm) {
       const Norm in_place = {.in = step.out, .weights = op.norm};
@@ -215,13 +215,14 @@ class Planner {
   }
 
   void add(const Step& step, const Attention& op) {
-    if (!sm90::takes_head_size(op.head_size())) {
+    if (!takes_head_size(op.head_size())) {
       fail(Code::kUnsupported,
            "attention: on a GPU the head size must be a multiple of 8 up to 256, not {}; use --device cpu",
            op.head_size());
     }
-    const int reach = std::min(op.reach.value_or(sm90::KeyWindow::kAll), sm90::KeyWindow::kAll);
-    const Tiling tiling = {sm90::queries_a_tile(op.head_size()), op.q.rows, {reach, op.causal ? 0 : reach}};
+    const int reach = std::min(op.reach.value_or(KeyWindow::kAll), KeyWindow::kAll);
+    const Tiling tiling = {
+        queries_a_tile(plan_.path, op.head_size()), op.q.rows, {reach, op.causal ? 0 : reach}};
     const size_t list = std::ranges::find(plan_.tilings, tiling) - plan_.tilings.begin();
     if (list == plan_.tilings.size()) plan_.tilings.push_back(tiling);
     const Place q = places_.aligned(step, op.q);
@@ -232,22 +233,22 @@ class Planner {
     append(step, [=, heads = op.heads, key_heads = op.key_heads, scale = op.scale,
                   bias = plan_.weights.attention_bias(op),
                   bias_reach = op.bias_reach()](const Launch& launch, const Frame& frame) {
-      sm90::attention(launch, {.q = q.in(frame.arena),
-                               .k = k.in(frame.arena),
-                               .v = v.in(frame.arena),
-                               .out = out.in(frame.arena),
-                               .out_bytes = out_bytes.in(frame.arena),
-                               .query_rows = frame.layout.most_rows(q.rows),
-                               .key_rows = frame.layout.most_rows(k.rows),
-                               .heads = heads,
-                               .key_heads = key_heads,
-                               .scale = scale,
-                               .window = tiling.window,
-                               .one_query = q.rows == Rows::kSequences,
-                               .bias = bias,
-                               .bias_reach = bias_reach,
-                               .tiles = frame.layout.tiles(frame.batch, list),
-                               .tile_count = frame.layout.tile_count(frame.batch, list)});
+      attention(launch, {.q = q.in(frame.arena),
+                         .k = k.in(frame.arena),
+                         .v = v.in(frame.arena),
+                         .out = out.in(frame.arena),
+                         .out_bytes = out_bytes.in(frame.arena),
+                         .query_rows = frame.layout.most_rows(q.rows),
+                         .key_rows = frame.layout.most_rows(k.rows),
+                         .heads = heads,
+                         .key_heads = key_heads,
+                         .scale = scale,
+                         .window = tiling.window,
+                         .one_query = q.rows == Rows::kSequences,
+                         .bias = bias,
+                         .bias_reach = bias_reach,
+                         .tiles = frame.layout.tiles(frame.batch, list),
+                         .tile_count = frame.layout.tile_count(frame.batch, list)});
     });
   }
 
@@ -307,8 +308,8 @@ class Planner {
 
 }  // namespace
 
-Plan::Plan(const Pass& pass, DType precision, const Capacity& capacity, bool guarded, cudaStream_t stream)
-    : type(precision), rules(pass, capacity), weights(precision, stream) {
+Plan::Plan(const Pass& pass, const Capacity& capacity, bool guarded, const Launch& launch)
+    : type(launch.type), path(launch.path), rules(pass, capacity), weights(launch.type, launch.stream) {
   Planner(pass, guarded, *this).add_kernels();
 }
 

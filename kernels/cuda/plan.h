@@ -38,10 +38,11 @@ struct Result {
 };
 
 struct Plan {
-  // Throws kUnsupported for an op that no kernel takes. Uploads the weights on `stream`.
-  Plan(const Pass& pass, DType precision, const Capacity& capacity, bool guarded, cudaStream_t stream);
+  // Throws kUnsupported for an op that no kernel takes. Uploads the weights on the launch's stream.
+  Plan(const Pass& pass, const Capacity& capacity, bool guarded, const Launch& launch);
 
   DType type;
+  Path path;
   BatchRules rules;
   DeviceWeights weights;
   std::vector<Tiling> tilings;

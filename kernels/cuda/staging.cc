@@ -29,7 +29,7 @@ void write_tokens(const Sequence& sequence, const BatchRules& rules, TokenEntry*
   }
 }
 
-int write_tiles(std::span<const SequenceEntry> sequences, const Tiling& tiling, sm90::AttentionTile* tiles) {
+int write_tiles(std::span<const SequenceEntry> sequences, const Tiling& tiling, AttentionTile* tiles) {
   int count = 0;
   for (int index = 0; const SequenceEntry& sequence : sequences) {
     const bool one_query = tiling.query_rows == Rows::kSequences;
@@ -43,7 +43,7 @@ int write_tiles(std::span<const SequenceEntry> sequences, const Tiling& tiling, 
     }
     ++index;
   }
-  std::sort(tiles, tiles + count, [](const sm90::AttentionTile& a, const sm90::AttentionTile& b) {
+  std::sort(tiles, tiles + count, [](const AttentionTile& a, const AttentionTile& b) {
     return std::pair(a.keys, a.first_query) < std::pair(b.keys, b.first_query);
   });
   return count;
@@ -65,8 +65,7 @@ BatchLayout::BatchLayout(const BatchRules& rules, const std::vector<Tiling>& til
   size_t end = 0;
   const auto place = [&](size_t bytes) { return std::exchange(end, round_up(end + bytes, kPartAlignment)); };
   place((kFirstTileCount + tilings.size()) * sizeof(int32_t));
-  for (const Tiling& tiling : tilings)
-    tiles_at_.push_back(place(most_tiles(tiling) * sizeof(sm90::AttentionTile)));
+  for (const Tiling& tiling : tilings) tiles_at_.push_back(place(most_tiles(tiling) * sizeof(AttentionTile)));
   sequences_at_ = place(sequences_ * sizeof(SequenceEntry));
   tokens_at_ = place(rules.takes_places() ? tokens_ * sizeof(TokenEntry) : 0);
   images_at_ = place(resize ? sequences_ * sizeof(ImageEntry) : 0);
@@ -96,8 +95,8 @@ size_t BatchLayout::write(const Batch& batch, const BatchShape& shape, std::byte
   counts[0] = shape.tokens;
   counts[1] = shape.sequences;
   for (size_t i = 0; i < tilings_.size(); ++i) {
-    counts[kFirstTileCount + i] = write_tiles({sequences, batch.sequences.size()}, tilings_[i],
-                                              at<sm90::AttentionTile>(to, tiles_at_[i]));
+    counts[kFirstTileCount + i] =
+        write_tiles({sequences, batch.sequences.size()}, tilings_[i], at<AttentionTile>(to, tiles_at_[i]));
   }
 
   const auto& resize = rules_.resize();
@@ -113,8 +112,8 @@ LiveCount BatchLayout::tile_count(const std::byte* base, size_t tiling) const {
   return {at<int32_t>(base, 0) + kFirstTileCount + tiling, most_tiles(tilings_[tiling])};
 }
 
-const sm90::AttentionTile* BatchLayout::tiles(const std::byte* base, size_t tiling) const {
-  return at<sm90::AttentionTile>(base, tiles_at_[tiling]);
+const AttentionTile* BatchLayout::tiles(const std::byte* base, size_t tiling) const {
+  return at<AttentionTile>(base, tiles_at_[tiling]);
 }
 
 const SequenceEntry* BatchLayout::sequences(const std::byte* base) const {

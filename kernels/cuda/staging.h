@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/batch_shape.h"
-#include "kernels/cuda/sm90/attention.h"
+#include "kernels/cuda/attention.h"
 #include "kernels/gpu/resize.h"
 #include "kernels/gpu/row_ops.h"
 
@@ -15,7 +15,7 @@ namespace fuseline::gpu {
 struct Tiling {
   int queries_a_tile = 0;
   Rows query_rows = Rows::kTokens;
-  sm90::KeyWindow window;
+  KeyWindow window;
 
   bool operator==(const Tiling&) const = default;
 };
@@ -38,7 +38,7 @@ class BatchLayout {
   // The parts of a block at `base`.
   LiveCount rows(const std::byte* base, Rows kind) const;
   LiveCount tile_count(const std::byte* base, size_t tiling) const;
-  const sm90::AttentionTile* tiles(const std::byte* base, size_t tiling) const;
+  const AttentionTile* tiles(const std::byte* base, size_t tiling) const;
   const SequenceEntry* sequences(const std::byte* base) const;
   const TokenEntry* tokens(const std::byte* base) const;
   const ImageEntry* images(const std::byte* base) const;

@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "base/status.h"
-#include "kernels/cuda/sm90/attention.h"
-#include "kernels/cuda/sm90/gemm.h"
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/gemm.h"
 
 namespace fuseline::gpu {
 namespace {
@@ -44,8 +44,7 @@ std::vector<int> product_order(const Linear& op) {
   std::vector<int> order(rows);
   for (int row = 0; row < rows; ++row) {
     order[row] =
-        size == 0 ? row
-                  : sm90::paired_product(row / size * (size / 2) + row % (size / 2), row % size / (size / 2));
+        size == 0 ? row : paired_product(row / size * (size / 2) + row % (size / 2), row % size / (size / 2));
   }
   return order;
 }
@@ -75,7 +74,7 @@ void DeviceWeights::narrow(const std::vector<float>& row, void* to) const {
 }
 
 const float* DeviceWeights::constants(std::vector<float> values) {
-  values.resize(values.size() + sm90::kConstantPadding);
+  values.resize(values.size() + kConstantPadding);
   return static_cast<const float*>(upload(values.data(), values.size() * sizeof(float)));
 }
 
@@ -118,9 +117,9 @@ const float* DeviceWeights::attention_bias(const Attention& op) {
   for (int head = 0; head < op.heads; ++head) {
     op.bias.read_row(head, row.data());
     for (float& value : row) value /= op.scale;
-    table.insert(table.end(), sm90::kBiasPadding, row.front());
+    table.insert(table.end(), kBiasPadding, row.front());
     table.insert(table.end(), row.begin(), row.end());
-    table.insert(table.end(), sm90::kBiasPadding, row.back());
+    table.insert(table.end(), kBiasPadding, row.back());
   }
   return constants(std::move(table));
 }
@@ -148,12 +147,11 @@ PackedLinear DeviceWeights::linear(const Linear& op, const NormWeights* in_norm,
   const int element_bytes = op.quantization ? 1 : 2;
   const int row_bytes = round_up(inputs * element_bytes, kVectorBytes);
   const std::vector<int> order = product_order(op);
-  const int products =
-      round_up(static_cast<int>(order.size()), op.gated || op.rotary ? 2 * sm90::kOutputGroup : 1);
+  const int products = round_up(static_cast<int>(order.size()), op.gated || op.rotary ? 2 * kOutputGroup : 1);
   const std::optional<NormFolder> folder =
       in_norm != nullptr ? std::optional(NormFolder(*in_norm)) : std::nullopt;
 
-  std::vector<uint8_t> matrix(int64_t{round_up(products, sm90::kOutputGroup)} * row_bytes);
+  std::vector<uint8_t> matrix(int64_t{round_up(products, kOutputGroup)} * row_bytes);
   std::vector<float> scales(products);
   std::vector<float> bias(products);
   std::vector<float> row(inputs);
@@ -162,7 +160,7 @@ PackedLinear DeviceWeights::linear(const Linear& op, const NormWeights* in_norm,
     for (int64_t r = 0; r < part.matrix.rows; ++r, ++product) {
       part.matrix.read_row(r, row.data());
       double more_bias = folder ? folder->fold(row) : 0;
-      uint8_t* to = &matrix[int64_t{sm90::packed_row(*product)} * row_bytes];
+      uint8_t* to = &matrix[int64_t{packed_row(*product)} * row_bytes];
       if (op.quantization) {
         const QuantizedOutput output = quantize_weights(*op.quantization, row, to);
         scales[*product] = output.scale;
@@ -179,7 +177,7 @@ PackedLinear DeviceWeights::linear(const Linear& op, const NormWeights* in_norm,
       .weights = {upload(matrix.data(), matrix.size()), inputs, row_bytes / element_bytes, element_bytes},
       .products = products,
       .scales = op.quantization ? constants(std::move(scales)) : nullptr,
-      .positions = table(op.positions, sm90::kPeriodPadding)};
+      .positions = table(op.positions, kPeriodPadding)};
   if (op.rotary) {
     pack_rotary(op, order, packed);
   } else if (residual_norm != nullptr) {

@@ -5,6 +5,7 @@
 namespace fuseline {
 
 struct Workbench::Parts {
+  int index;
   DType type;
   gpu::Stream stream = gpu::make_stream();
   gpu::Event started = gpu::make_event();
@@ -20,10 +21,12 @@ struct Workbench::Parts {
 
 Workbench::Workbench(int gpu, DType type) {
   gpu::check(cudaSetDevice(gpu), "select the GPU");
-  parts_ = std::make_unique<Parts>(Parts{.type = type});
+  parts_ = std::make_unique<Parts>(Parts{.index = gpu, .type = type});
 }
 
 Workbench::~Workbench() = default;
+
+int Workbench::gpu() const { return parts_->index; }
 
 void* Workbench::stream() const { return parts_->stream.get(); }
 

@@ -16,6 +16,7 @@ class Workbench {
   Workbench(int gpu, DType type);
   ~Workbench();
 
+  int gpu() const;
   void* stream() const;
   DType type() const;
 

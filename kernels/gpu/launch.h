@@ -26,11 +26,20 @@ constexpr Integer round_up(Integer value, Integer step) {
   return ceil_div(value, step) * step;
 }
 
+// Which kernels run the products: Hopper's own, or those for every GPU since Ampere.
+enum class Path : uint8_t { kSm80, kSm90 };
+
+// Compute capabilities, as 89 for 8.9.
+constexpr int kFirstWithFp8 = 89;
+constexpr int kFirstWithChaining = 90;
+
 struct Launch {
   cudaStream_t stream = nullptr;
   DType type = DType::kF16;
+  Path path = Path::kSm80;
   int multiprocessors = 0;
-  // The kernel may start, and fetch its weights, while the one before it still runs.
+  int shared_bytes = 0;  // Of a multiprocessor.
+  // The kernel may start, and fetch its weights, while the one before it still runs, where a GPU can do that.
   bool chained = false;
   // Take the rows from last to first. Kernels alternate, so each starts on what is still in the L2 cache.
   bool backwards = false;
@@ -60,6 +69,19 @@ struct LiveCount {
   const int32_t* live = nullptr;
   int most = 0;
 };
+
+constexpr int kReservedBytes = 1024;  // Of shared memory, which the system takes for each block.
+
+struct Grid {
+  int blocks = 1;
+  int threads = 0;
+  int shared_bytes = 0;
+  int cluster = 1;
+  int rows_of_threads = 1;
+  int rows_of_blocks = 1;
+};
+
+void enqueue_kernel(const Launch& launch, const Grid& grid, const void* kernel, void** args);
 
 // Throws kResourceExhausted or kUnavailable, naming `action`, unless `result` is success.
 void check(cudaError_t result, const char* action);

@@ -16,6 +16,15 @@ using BFloat = __nv_bfloat16;
 
 constexpr int kLanes = 32;
 
+// What the code is being compiled for.
+#ifdef __CUDA_ARCH__
+constexpr int kCapability = __CUDA_ARCH__ / 10;
+#else
+constexpr int kCapability = 0;
+#endif
+constexpr bool kHasFp8 = kCapability >= kFirstWithFp8;
+constexpr bool kHasChaining = kCapability >= kFirstWithChaining;
+
 template <typename T>
 __device__ __forceinline__ uint32_t pack(float low, float high) {
   if constexpr (std::is_same_v<T, Half>) {
@@ -51,13 +60,13 @@ __device__ __forceinline__ void unpack(const uint4& bits, float (&v)[kVector]) {
 // Rounds to nearest even, and saturates.
 template <ByteType kType>
 __device__ __forceinline__ uint32_t pack_bytes(float a, float b, float c, float d) {
-  uint32_t bytes;
+  uint32_t bytes = 0;  // Without FP8, the back end has refused it.
   if constexpr (kType == ByteType::kInt8) {
     asm("{ .reg .b32 high; cvt.pack.sat.s8.s32.b32 high, %4, %3, 0; cvt.pack.sat.s8.s32.b32 %0, %2, %1, "
         "high; }"
         : "=r"(bytes)
         : "r"(__float2int_rn(a)), "r"(__float2int_rn(b)), "r"(__float2int_rn(c)), "r"(__float2int_rn(d)));
-  } else {
+  } else if constexpr (kHasFp8) {
     asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
         "  cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
         : "=r"(bytes)
@@ -119,39 +128,17 @@ __device__ __forceinline__ float lane_sum(float value) {
 
 // A chained kernel may read only weights and the batch header before `wait_for_previous_kernel`, and write
 // nothing. Every kernel must wait, even with no work: the next one's wait covers only its neighbour.
-__device__ __forceinline__ void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
-__device__ __forceinline__ void wait_for_previous_kernel() {
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+__device__ __forceinline__ void let_next_kernel_start() {
+  if constexpr (kHasChaining) asm volatile("griddepcontrol.launch_dependents;");
 }
-
-struct Grid {
-  int blocks = 1;
-  int threads = 0;
-  int shared_bytes = 0;
-  int cluster = 1;
-  int rows_of_threads = 1;
-  int rows_of_blocks = 1;
-};
+__device__ __forceinline__ void wait_for_previous_kernel() {
+  if constexpr (kHasChaining) asm volatile("griddepcontrol.wait;" ::: "memory");
+}
 
 template <typename... Args>
 void enqueue(const Launch& launch, const Grid& grid, void (*kernel)(Args...), const Args&... args) {
-  if (grid.shared_bytes > 0) {
-    // The limit belongs to the kernel, which other threads launch with other sizes, so all set the same one.
-    constexpr int kMostSharedBytes = 227 * 1024;
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes),
-          "reserve shared memory");
-  }
-  cudaLaunchAttribute attributes[2] = {{.id = cudaLaunchAttributeProgrammaticStreamSerialization},
-                                       {.id = cudaLaunchAttributeClusterDimension}};
-  attributes[0].val.programmaticStreamSerializationAllowed = launch.chained ? 1 : 0;
-  attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
-  const cudaLaunchConfig_t config = {.gridDim = dim3(grid.blocks, grid.rows_of_blocks),
-                                     .blockDim = dim3(grid.threads, grid.rows_of_threads),
-                                     .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
-                                     .stream = launch.stream,
-                                     .attrs = attributes,
-                                     .numAttrs = grid.cluster > 1 ? 2U : 1U};
-  check(cudaLaunchKernelEx(&config, kernel, args...), "launch a kernel");
+  void* pointers[] = {const_cast<Args*>(&args)...};
+  enqueue_kernel(launch, grid, reinterpret_cast<const void*>(kernel), pointers);
 }
 
 // Calls `body` with a value of the launch's element type.

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "kernels/cuda/forms.h"
+#include "kernels/cuda/gemm.h"
 #include "kernels/cuda/image_staging.h"
-#include "kernels/cuda/sm90/gemm.h"
 #include "kernels/cuda/staging.h"
 #include "kernels/resample.h"
 #include "tests/kernels/fixtures.h"
@@ -115,17 +115,17 @@ TEST_F(FormsTest, OtherBytesTakeAKernelOfTheirOwn) {
 TEST(PackedRowTest, GivesEachThreadEightNeighbouringOutputs) {
   // The tensor cores give thread q of four the columns 8j + 2q and 8j + 2q + 1.
   for (int output = 0; output < 64; ++output) {
-    EXPECT_EQ(sm90::packed_row(output) / 32, output / 32);
-    EXPECT_EQ(sm90::packed_row(output) % 8 / 2, output % 32 / 8);
-    EXPECT_EQ(sm90::packed_row(output) % 32 / 8 * 2 + sm90::packed_row(output) % 2, output % 8);
+    EXPECT_EQ(packed_row(output) / 32, output / 32);
+    EXPECT_EQ(packed_row(output) % 8 / 2, output % 32 / 8);
+    EXPECT_EQ(packed_row(output) % 32 / 8 * 2 + packed_row(output) % 2, output % 8);
   }
 }
 
 TEST(PairedProductTest, PutsAPairInOneThreadAGroupApart) {
   std::set<int> products;
   for (int pair = 0; pair < 96; ++pair) {
-    EXPECT_EQ(sm90::paired_product(pair, 1), sm90::paired_product(pair, 0) + 32);
-    products.insert({sm90::paired_product(pair, 0), sm90::paired_product(pair, 1)});
+    EXPECT_EQ(paired_product(pair, 1), paired_product(pair, 0) + 32);
+    products.insert({paired_product(pair, 0), paired_product(pair, 1)});
   }
   EXPECT_EQ(products.size(), 192U);
   EXPECT_EQ(*products.rbegin(), 191);

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <numbers>
 
+#include "kernels/cuda/common/attention_store.cuh"
+#include "kernels/cuda/common/softmax.cuh"
+#include "kernels/cuda/paths.h"
 #include "kernels/cuda/sm90/attention_layout.cuh"
-#include "kernels/cuda/sm90/softmax.cuh"
 #include "kernels/cuda/sm90/wgmma.cuh"
-#include "kernels/gpu/bytes.cuh"
 
 namespace fuseline::gpu::sm90 {
 namespace {
@@ -33,7 +34,7 @@ __device__ __forceinline__ void feed(const Maps& maps, const ItemWalk<Shape>& wa
   const int count = walk.count();
   // Short sequences wait for memory and long ones for arithmetic, so a multiprocessor's two blocks start at
   // opposite ends of a ragged list.
-  if (blockIdx.x >= gridDim.x / 2 && walk.is_ragged()) backwards = !backwards;
+  if (blockIdx.x >= gridDim.x / 2 && is_ragged(walk.args.tiles, walk.tiles)) backwards = !backwards;
   const auto item_at = [&](int index) {
     return index < count ? walk.item(backwards ? count - 1 - index : index) : Item{};
   };
@@ -59,70 +60,6 @@ __device__ __forceinline__ void feed(const Maps& maps, const ItemWalk<Shape>& wa
                                     keys.full());
     }
   }
-}
-
-// Thread q of four gives word j to thread j, and so gets 8 neighbouring columns.
-__device__ __forceinline__ uint4 transpose_in_quad(uint32_t (&words)[4]) {
-#pragma unroll
-  for (int bit = 1; bit <= 2; bit *= 2) {
-    const bool upper = (threadIdx.x & bit) != 0;
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      if ((j & bit) != 0) continue;
-      const uint32_t received = exchange(upper ? words[j] : words[j + bit], bit);
-      words[j] = upper ? received : words[j];
-      words[j + bit] = upper ? words[j + bit] : received;
-    }
-  }
-  return {words[0], words[1], words[2], words[3]};
-}
-
-// A warp's 16 rows of one head from `first_row`, of which `count` are live.
-template <typename T, int kPanels, int kOut, typename Store>
-__device__ __forceinline__ void store_rows(const float (&out)[kPanels][kOut], const float (&totals)[2],
-                                           int first_row, int count, int head, int head_size, Store store) {
-  const float scales[] = {__fdividef(1, lane_sum<4>(totals[0])), __fdividef(1, lane_sum<4>(totals[1]))};
-#pragma unroll
-  for (int group = 0; group < kPanels * kOut / 16; ++group) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const int row = threadIdx.x % kLanes / 4 + 8 * h;
-      const float* from = out[16 * group / kOut] + 16 * group % kOut + 2 * h;
-      uint32_t words[4];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) words[j] = pack<T>(from[4 * j] * scales[h], from[4 * j + 1] * scales[h]);
-      const int column = 32 * group + threadIdx.x % 4 * kVector;
-      store(row < count && column < head_size, first_row + row, head * head_size + column,
-            transpose_in_quad(words));
-    }
-  }
-}
-
-template <typename T>
-__device__ __forceinline__ void store_bytes(const Quantizer& to, bool wanted, int row, int column,
-                                            uint4 halves) {
-  float values[kVector], factors[kVector], offsets[kVector];
-  unpack<T>(halves, values);
-  load_constants(to.factors + column, factors);
-  load_constants(to.offsets + column, offsets);
-  smooth(values, factors, offsets);
-  store_if(wanted, reinterpret_cast<uint2*>(bytes_at(to.bytes, row, column)),
-           to.type == ByteType::kInt8 ? pack_bytes<ByteType::kInt8>(values, 1)
-                                      : pack_bytes<ByteType::kFp8>(values, 1));
-}
-
-// `distance` is that of the block's first key from the warpgroup's first query.
-__device__ __forceinline__ void apply_distances(float (&scores)[kKeysABlock / 2], const AttentionArgs& args,
-                                                int head, int distance) {
-  const int own = threadIdx.x % 4 * 2 - (threadIdx.x % kWarpgroup / kLanes * 16 + threadIdx.x % kLanes / 4);
-  if (args.bias != nullptr) {
-    const int centre = args.bias_reach + kBiasPadding;
-    const int furthest = args.bias_reach + kKeysABlock;  // From here on, the whole block has the end's value.
-    add_bias(scores,
-             args.bias + head * (2 * centre + 1) + centre + max(-furthest, min(distance, furthest)) + own);
-  }
-  if (distance - (kKeysABlock - 1) < -args.window.before || distance + (kKeysABlock - 1) > args.window.after)
-    mask_scores(scores, distance + own, args.window);
 }
 
 template <typename T, typename Shape>
@@ -187,7 +124,7 @@ __device__ __forceinline__ void attend(const ItemWalk<Shape>& walk, const uint8_
       wait_for_products<0>();
       pin(scores);
 
-      if constexpr (Shape::kDistances) apply_distances(scores, args, head, distance);
+      if constexpr (Shape::kDistances) apply_distances<64>(scores, args, head, distance);
       uint32_t weights[kKeySteps][4];
       if (left >= kKeysABlock) {
         softmax.template update<false>(scores, left, scale, weights, out);
@@ -210,17 +147,7 @@ __device__ __forceinline__ void attend(const ItemWalk<Shape>& walk, const uint8_
       release(keys.empty());
     }
     release(queries.empty());
-    const auto finish = [&](auto store) {
-      store_rows<T>(out, softmax.total, first_query + warp_row, query_count - warp_row, head, head_size,
-                    store);
-    };
-    if (args.out_bytes) {
-      finish([&](auto... vector) { store_bytes<T>(args.out_bytes, vector...); });
-    } else {
-      finish([&](bool wanted, int row, int column, uint4 halves) {
-        store_if(wanted, vector_at(args.out, row, column), halves);
-      });
-    }
+    store_head<T>(args, out, softmax.total, first_query + warp_row, query_count - warp_row, head, head_size);
   }
 }
 

@@ -1,7 +1,7 @@
 // What the warps of an attention block share: the plan of shared memory, and the order of their work.
 #pragma once
 
-#include "kernels/cuda/sm90/attention.h"
+#include "kernels/cuda/attention.h"
 #include "kernels/cuda/sm90/ptx.cuh"
 #include "kernels/cuda/sm90/tensor_map.h"
 
@@ -23,7 +23,7 @@ struct AttentionShape {
   static constexpr bool kDistances = kWithDistances;
   static constexpr bool kTwoHeads = kHeadSize < kTileColumns;
   static constexpr int kHeadsAnItem = kTwoHeads ? 2 : 1;
-  static constexpr int kQueries = queries_a_tile(kHeadSize);
+  static constexpr int kQueries = queries_a_tile(Path::kSm90, kHeadSize);
   static constexpr bool kLendsRegisters = kHeadSize > 128;  // Only a whole warpgroup can give its own away.
   static constexpr int kThreads = kAttendingWarps * kLanes + (kLendsRegisters ? kWarpgroup : kLanes);
 
@@ -58,7 +58,6 @@ struct ItemWalk {
     const unsigned place = blockIdx.x + index * gridDim.x;
     return {args.tiles[place / across], static_cast<int>(place % across) * Shape::kHeadsAnItem};
   }
-  __device__ bool is_ragged() const { return args.tiles[tiles - 1].keys > 2 * args.tiles[0].keys; }
 };
 
 }  // namespace fuseline::gpu::sm90

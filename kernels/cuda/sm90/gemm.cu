@@ -15,7 +15,6 @@ constexpr auto kUsual = run_chosen<Tile<kFinish, 64, 64, 1, 1>, Tile<kFinish, 64
 }  // namespace
 
 void gemm(const Launch& launch, const GemmArgs& args) {
-  if (args.in_bytes) return gemm_of_bytes(launch, args);
   if (args.out_bytes) return run_to_bytes<Operands::kHalves>(launch, args);
   if (args.gated) return kUsual<Finish::kGated>(launch, args);
   if (args.rotary.head_size > 0)

@@ -2,7 +2,7 @@
 // consumers take whole tiles in turn, so that one's epilogue runs under the other's products.
 #pragma once
 
-#include "kernels/cuda/sm90/gemm_byte_epilogue.cuh"
+#include "kernels/cuda/common/gemm_byte_epilogue.cuh"
 #include "kernels/cuda/sm90/gemm_feeders.cuh"
 #include "kernels/cuda/sm90/gemm_products.cuh"
 
@@ -32,8 +32,9 @@ __device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSe
     if constexpr (Shape::kOperands == Operands::kBytes)
       apply_input_scales(sums, shared.notes[notes.stage], member * kSquare);
     if constexpr (Shape::kMakesBytes) {
+      static_assert(Shape::kSquaresDown == 1);
       ScaleBlock<Shape> block(shared.notes[notes.stage], member * kSquare);
-      block.take(sums, args.activation);
+      block.take(sums[0], args.activation);
       block.store(args.out_bytes);
     } else {
       // How many of the residual's squares this consumer has had before that one.
@@ -43,7 +44,10 @@ __device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSe
       const auto borrow = [&](int square) {
         const int slot = count(square) % Shape::kResidualSlots;
         shared.full(consumer, slot).wait(count(square) / Shape::kResidualSlots % 2);
-        return shared.residual(slot);
+        return [swizzled = shared.residual(slot)](int h, int g) -> const uint4& {
+          const int vector = (own_column() + g * kOutputGroup) / kVector ^ own_row() % 8;
+          return reinterpret_cast<const uint4*>(swizzled + (own_row() + 8 * h) * kTileRowBytes)[vector];
+        };
       };
       const auto give_back = [&](int square) {
         shared.empty(count(square) % Shape::kResidualSlots).arrive_as_warp();

@@ -5,12 +5,11 @@
 #include <array>
 #include <string>
 
+#include "kernels/cuda/gemm_question.h"
+#include "kernels/cuda/paths.h"
 #include "kernels/cuda/sm90/gemm_kernel.cuh"
-#include "kernels/gpu/gemm_question.h"
 
 namespace fuseline::gpu::sm90 {
-
-void gemm_of_bytes(const Launch& launch, const GemmArgs& args);
 
 template <typename Shape>
 int cluster_tiles(int rows, int columns) {
@@ -19,8 +18,7 @@ int cluster_tiles(int rows, int columns) {
 
 template <typename Shape>
 void run(const Launch& launch, const GemmArgs& args) {
-  static_assert(Shape::kColumns <= kConstantPadding && Shape::kRows <= kPeriodPadding);
-  constexpr int kSharedBytes = 228 * 1024;  // Of a multiprocessor. The system takes 1,024 for each block.
+  constexpr int kSharedBytes = 228 * 1024;  // Of a multiprocessor.
   const int tiles = cluster_tiles<Shape>(args.rows.most, args.products);
   const int likely_tiles = cluster_tiles<Shape>(args.likely_rows, args.products);
   // A lone block needs a deep ring to hide the latency of its loads.
@@ -40,19 +38,17 @@ void run(const Launch& launch, const GemmArgs& args) {
     setup.residual = tile_map(args.residual, rows, kSquare);
     setup.stages_at += Shape::kResidualSlots * kSquareBytes;
   }
-  setup.stages = std::min((kSharedBytes / blocks_at_once - 1024 - setup.stages_at) / setup.stage_bytes,
-                          Shape::kStagesAtMost);
+  setup.stages =
+      std::min((kSharedBytes / blocks_at_once - kReservedBytes - setup.stages_at) / setup.stage_bytes,
+               Shape::kStagesAtMost);
   // No more than it can use, which leaves room for the next kernel's block to start beside it.
   const int clusters = std::min(tiles, launch.multiprocessors * blocks_at_once / Shape::kCluster);
   setup.stages = std::min(setup.stages, 1 + setup.depth * ceil_div(tiles, clusters));
 
   const Grid grid = {clusters * Shape::kCluster, Shape::kThreads,
                      setup.stages_at + setup.stages * setup.stage_bytes, Shape::kCluster};
-  with_type(launch, [&]<typename T>(T) {
-    // From bytes to bytes there is no 16-bit value, so one kernel serves both types.
-    using Halves = std::conditional_t<Shape::kTakesBytes && Shape::kMakesBytes, Half, T>;
-    enqueue(launch, grid, gemm_kernel<Halves, Shape>, setup, args);
-  });
+  with_element<Shape>(launch,
+                      [&]<typename T>(T) { enqueue(launch, grid, gemm_kernel<T, Shape>, setup, args); });
 }
 
 // Cycles, roughly, as fitted to BERT-base and MiniLM at 16 to 8,192 rows. A stage takes as long as its
@@ -60,10 +56,7 @@ void run(const Launch& launch, const GemmArgs& args) {
 // epilogue has nothing to hide under.
 template <typename Shape>
 double cost(const Launch& launch, const GemmArgs& args) {
-  // A head's norm needs a tile of its width, and rotation has no other use for the widest.
-  if (args.rotary.normed ? args.rotary.head_size != Shape::kColumns
-                         : Shape::kFinish == Finish::kRotary && Shape::kColumns == 256)
-    return tuning::Candidate::kNotApplicable;
+  if (!Shape::suits(args)) return tuning::Candidate::kNotApplicable;
   constexpr double kLoadBytesACycle = 48;
   constexpr double kArea = Shape::kRows * Shape::kColumns;
   constexpr double kLoadBytes = (Shape::kRows + Shape::kColumns / Shape::kCluster) * kTileRowBytes;

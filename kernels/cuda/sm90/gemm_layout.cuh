@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/cuda/sm90/gemm_shape.cuh"
-#include "kernels/gpu/moments.cuh"
 
 namespace fuseline::gpu::sm90 {
 
@@ -14,10 +13,6 @@ struct GemmSetup {
   int stage_bytes;
   int depth;  // Stages a tile.
   bool backwards;
-};
-
-struct TileOrigin {
-  int row, column;
 };
 
 // This block's tiles. Neighbouring blocks go along a row of tiles, so the input is read from memory once. A
@@ -55,43 +50,6 @@ struct TileWalk {
     return {row + (is_halved(index) ? cluster() % 2 * kSquare : 0),
             static_cast<int>(place - step * across) * Shape::kColumns};
   }
-};
-
-template <typename Shape>
-struct OwnNotes {};
-
-template <typename Shape>
-  requires(Shape::kFinish == Finish::kRotary)
-struct OwnNotes<Shape> {
-  float turns[Shape::kColumns];
-  float places[Shape::kRows];
-};
-
-template <typename Shape>
-  requires(Shape::kMakesBytes)
-struct OwnNotes<Shape> {
-  float factors[Shape::kColumns];  // A gate uses the first half.
-  float offsets[Shape::kColumns];
-};
-
-template <typename Shape>
-struct ByteNotes {};
-
-template <typename Shape>
-  requires(Shape::kTakesBytes)
-struct ByteNotes<Shape> {
-  float weight_scales[Shape::kColumns];
-  float in_scales[Shape::kRows];
-};
-
-// All that an epilogue needs but the residual.
-template <typename Shape>
-struct alignas(16) TileNotes : OwnNotes<Shape>, ByteNotes<Shape> {
-  float bias[Shape::kColumns];
-  float gain[Shape::kColumns];
-  Standardizer rows[Shape::kRows];  // Of the residual if there is one, else of the input.
-  TileOrigin origin;
-  int live_rows;  // From the origin.
 };
 
 // The start of shared memory. The residual's slots, if there is one, and the stages follow.

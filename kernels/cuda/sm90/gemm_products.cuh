@@ -106,11 +106,7 @@ __device__ __forceinline__ void sum_tile(const GemmArgs& args, const GemmSetup& 
   } else {
     int whole[Shape::kSquaresDown][Shape::kColumns / 2];
     multiply_as(Int8{}, whole);
-#pragma unroll
-    for (int b = 0; b < Shape::kSquaresDown; ++b) {
-#pragma unroll
-      for (int i = 0; i < Shape::kColumns / 2; ++i) sums[b][i] = static_cast<float>(whole[b][i]);
-    }
+    convert_sums(whole, sums);
   }
 }
 

@@ -3,18 +3,9 @@
 
 #include <cuda.h>
 
-#include "kernels/gpu/shim.cuh"
+#include "kernels/cuda/common/ptx.cuh"
 
 namespace fuseline::gpu::sm90 {
-
-constexpr int kWarpgroup = 4 * kLanes;
-
-__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-// Tells the compiler that all lanes agree, so that what follows from the value stays in uniform registers.
-__device__ __forceinline__ int uniform(int value) { return __shfl_sync(0xffffffffU, value, 0); }
 
 // True in one lane of the warp.
 __device__ __forceinline__ bool elect() {
@@ -126,19 +117,6 @@ __device__ __forceinline__ void shrink_registers() {
 template <int kCount>
 __device__ __forceinline__ void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
-}
-
-// Predicated, where an `if` would become a branch around the arithmetic and keep stores from overlapping it.
-__device__ __forceinline__ void store_if(bool wanted, uint4* to, uint4 v) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
-                   int{wanted}),
-               "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
-}
-
-__device__ __forceinline__ void store_if(bool wanted, uint2* to, uint2 v) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(int{wanted}),
-      "l"(to), "r"(v.x), "r"(v.y));
 }
 
 // 16 bytes to shared memory. They have arrived once the same thread has called `wait_for_copies`.

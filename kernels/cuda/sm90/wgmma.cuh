@@ -9,11 +9,6 @@
 
 namespace fuseline::gpu::sm90 {
 
-constexpr int kProductBytes = 32;  // Of each row.
-
-struct Int8 {};  // Its sums are ints.
-struct Fp8 {};
-
 // Describes a tile as TMA writes it: rows of 128 bytes, swizzled, in groups of 8 that lie 1,024 bytes apart.
 struct Operand {
   uint32_t address_16;  // In units of 16 bytes.
@@ -35,30 +30,6 @@ __device__ __forceinline__ void commit_products() {
 template <int kPending>
 __device__ __forceinline__ void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-}
-
-// Keeps the compiler from moving uses of `d` across this point: it cannot see that products are asynchronous.
-template <int kCount>
-__device__ __forceinline__ void pin(float (&d)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(d[i])::"memory");
-}
-template <int kCount>
-__device__ __forceinline__ void pin(int (&d)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(d[i])::"memory");
-}
-template <typename Sum, int kBlocks, int kCount>
-__device__ __forceinline__ void pin(Sum (&d)[kBlocks][kCount]) {
-#pragma unroll
-  for (auto& block : d) pin(block);
-}
-
-template <typename Sum, int kBlocks, int kCount>
-__device__ __forceinline__ void clear(Sum (&d)[kBlocks][kCount]) {
-#pragma unroll
-  for (int i = 0; i < kBlocks * kCount; ++i) d[i / kCount][i % kCount] = 0;
-  pin(d);
 }
 
 // clang-format off

@@ -1,4 +1,4 @@
-// `Linear` on Hopper's tensor cores, with the norms on either side folded in.
+// `Linear` on the tensor cores, with the norms on either side folded in.
 //
 // A folded norm runs no kernel of its own. The product before it stores raw rows with their moments,
 // and the products after it finish it: for an input, norm(x) W = (x W') / deviation + b', where W' is W times
@@ -11,7 +11,7 @@
 #include "kernels/gpu/row_ops.h"
 #include "kernels/include/linear.h"
 
-namespace fuseline::gpu::sm90 {
+namespace fuseline::gpu {
 
 // Weight rows are padded to a multiple of this, and shuffled within each such group, so that the sums which
 // the tensor cores leave in a thread are 8 neighbouring outputs: it stores them with no exchange.
@@ -36,7 +36,7 @@ constexpr bool takes_normed_head(int size) { return size == 64 || size == 128 ||
 constexpr int kConstantPadding = 256;
 
 // A periodic residual's table must repeat itself for this many rows more, since a tile of it cannot wrap.
-constexpr int kPeriodPadding = 192;
+constexpr int kPeriodPadding = 256;
 
 // Pair p is the columns i and i + head_size / 2 of head p / (head_size / 2), for V's heads too.
 struct RotaryArgs {
@@ -75,6 +75,7 @@ struct GemmArgs {
   int likely_rows = 0;  // The tile shape is chosen for this many.
 };
 
+// On the launch's path.
 void gemm(const Launch& launch, const GemmArgs& args);
 
-}  // namespace fuseline::gpu::sm90
+}  // namespace fuseline::gpu

@@ -3,8 +3,7 @@
 
 #include <string>
 
-#include "kernels/gpu/bytes.h"
-#include "kernels/include/linear.h"
+#include "kernels/cuda/gemm.h"
 
 namespace fuseline::gpu {
 
@@ -15,7 +14,7 @@ inline std::string type_key(const ByteRows& rows) {
 }
 
 // Such as "gemm in=16-bit out=16-bit n=768 k=3072 epilogue=residual", by its rows.
-tuning::Question gemm_question(const auto& args) {
+inline tuning::Question gemm_question(const GemmArgs& args) {
   std::string epilogue;
   const auto add = [&](bool wanted, const std::string& part) {
     if (wanted) epilogue += (epilogue.empty() ? "" : "+") + part;

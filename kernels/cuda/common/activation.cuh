@@ -3,7 +3,7 @@
 
 #include "kernels/include/linear.h"
 
-namespace fuseline::gpu::sm90 {
+namespace fuseline::gpu {
 
 __device__ __forceinline__ float fast_tanh(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
@@ -29,4 +29,4 @@ __device__ __forceinline__ void activate(Activation kind, ForEach for_each) {
   });
 }
 
-}  // namespace fuseline::gpu::sm90
+}  // namespace fuseline::gpu

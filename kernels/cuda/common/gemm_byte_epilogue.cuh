@@ -1,23 +1,23 @@
 // The epilogue of a GEMM whose result is the input of an 8-bit product.
 #pragma once
 
-#include "kernels/cuda/sm90/gemm_epilogue.cuh"
+#include "kernels/cuda/common/gemm_epilogue.cuh"
 #include "kernels/gpu/bytes.cuh"
 
-namespace fuseline::gpu::sm90 {
+namespace fuseline::gpu {
 
-// A warpgroup's results are one block wide, so that they can share a scale. A thread has two rows of them,
-// and in each 8 columns of every group of 32.
+// A row of squares, whose results are one block wide, so that they can share a scale. A thread has two rows
+// of them, and in each 8 columns of every group of 32.
 template <typename Shape>
 class ScaleBlock {
  public:
   __device__ ScaleBlock(const TileNotes<Shape>& notes, int first_row)
       : notes_(notes), row_(first_row + own_row()) {}
 
-  __device__ void take(const TileSums<Shape>& sums, Activation activation) {
+  __device__ void take(const float (&sums)[Shape::kColumns / 2], Activation activation) {
     const float scales[] = {notes_.rows[row_].scale, notes_.rows[row_ + 8].scale};
     const auto products = [&](int group, float (&to)[2][kVector]) {
-      add_bias(notes_, sums[0] + sum_index(0, group, 0), scales, group * kOutputGroup + own_column(), to[0],
+      add_bias(notes_, sums + sum_index(0, group, 0), scales, group * kOutputGroup + own_column(), to[0],
                to[1]);
     };
 #pragma unroll
@@ -54,7 +54,7 @@ class ScaleBlock {
 
  private:
   static constexpr int kGroups = kScaleBlock / kOutputGroup;
-  static_assert(Shape::kSquaresDown == 1 && Shape::kColumns == (Shape::kGated ? 2 : 1) * kScaleBlock);
+  static_assert(Shape::kColumns == (Shape::kGated ? 2 : 1) * kScaleBlock);
 
   // Columns past the matrix's end hold 0, as their constants do.
   __device__ void measure(const ByteRows& to, unsigned first, float (&inverses)[2]) const {
@@ -97,4 +97,4 @@ class ScaleBlock {
   float u_[kGroups][2][kVector];
 };
 
-}  // namespace fuseline::gpu::sm90
+}  // namespace fuseline::gpu

@@ -1,14 +1,13 @@
-// What a warpgroup does to its tile after the products. All that it needs waits in shared memory by then, and
+// What a warpgroup does to its tile after the products. Its constants wait in shared memory by then, and
 // results go from registers straight to their rows.
 #pragma once
 
 #include <numbers>
 
-#include "kernels/cuda/sm90/activation.cuh"
-#include "kernels/cuda/sm90/gemm_layout.cuh"
-#include "kernels/cuda/sm90/wgmma.cuh"
+#include "kernels/cuda/common/activation.cuh"
+#include "kernels/cuda/common/gemm_tile.cuh"
 
-namespace fuseline::gpu::sm90 {
+namespace fuseline::gpu {
 
 __device__ __forceinline__ void load_shared(const float* from, float (&v)[kVector]) {
   const float4 low = reinterpret_cast<const float4*>(from)[0],
@@ -179,13 +178,13 @@ class Square {
     for (int i = 0; i < 4; ++i) store_vector(out, i / 2, i % 2, column + i % 2 * half);
   }
 
-  // `residual` is the same square, as TMA swizzles it.
-  __device__ void add_residual(const uint8_t* residual) {
+  // `residual(h, g)` is the thread's vector in its row h and group g.
+  template <typename Residual>
+  __device__ void add_residual(const Residual& residual) {
     const Standardizer norms[] = {notes_.rows[row_], notes_.rows[row_ + 8]};
     for_each_vector(notes_.gain, [&](int h, int g, const float (&gain)[kVector]) {
-      const int vector = (own_column() + g * kOutputGroup) / kVector ^ own_row() % 8;
       float x[kVector];
-      unpack<T>(reinterpret_cast<const uint4*>(residual + (own_row() + 8 * h) * kTileRowBytes)[vector], x);
+      unpack<T>(residual(h, g), x);
 #pragma unroll
       for (int i = 0; i < kVector; ++i)
         v_[h][g][i] = fmaf(fmaf(x[i], norms[h].scale, norms[h].shift), gain[i], v_[h][g][i]);
@@ -294,4 +293,4 @@ __device__ __forceinline__ void finish_as_halves(const GemmArgs& args, const Til
   }
 }
 
-}  // namespace fuseline::gpu::sm90
+}  // namespace fuseline::gpu

@@ -1,11 +1,11 @@
-// The running softmax of flash attention, for the two rows that a thread has of a warpgroup's 64 by 64
-// scores.
+// The running softmax of flash attention, for the two rows that a thread has of 16 queries' scores with a
+// block of keys.
 #pragma once
 
-#include "kernels/cuda/sm90/attention.h"
+#include "kernels/cuda/attention.h"
 #include "kernels/gpu/shim.cuh"
 
-namespace fuseline::gpu::sm90 {
+namespace fuseline::gpu {
 
 constexpr int kKeysAStep = 16;  // Of the product with the values.
 constexpr int kKeySteps = kKeysABlock / kKeysAStep;
@@ -32,6 +32,22 @@ __device__ __forceinline__ void mask_scores(float (&scores)[kKeysABlock / 2], in
 __device__ __forceinline__ void add_bias(float (&scores)[kKeysABlock / 2], const float* bias) {
 #pragma unroll
   for (int i = 0; i < kKeysABlock / 2; ++i) scores[i] += __ldg(bias + key_of_score(i) - i / 2 % 2 * 8);
+}
+
+// `distance` is that of the block's first key from the first of kQueries, of which each warp has 16.
+template <int kQueries>
+__device__ __forceinline__ void apply_distances(float (&scores)[kKeysABlock / 2], const AttentionArgs& args,
+                                                int head, int distance) {
+  const int own =
+      threadIdx.x % 4 * 2 - (threadIdx.x % (kQueries / 16 * kLanes) / kLanes * 16 + threadIdx.x % kLanes / 4);
+  if (args.bias != nullptr) {
+    const int centre = args.bias_reach + kBiasPadding;
+    const int furthest = args.bias_reach + kKeysABlock;  // From here on, the whole block has the end's value.
+    add_bias(scores,
+             args.bias + head * (2 * centre + 1) + centre + max(-furthest, min(distance, furthest)) + own);
+  }
+  if (distance - (kQueries - 1) < -args.window.before || distance + (kKeysABlock - 1) > args.window.after)
+    mask_scores(scores, distance + own, args.window);
 }
 
 template <typename T>
@@ -94,4 +110,4 @@ struct RunningSoftmax {
   }
 };
 
-}  // namespace fuseline::gpu::sm90
+}  // namespace fuseline::gpu

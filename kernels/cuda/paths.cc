@@ -1,0 +1,19 @@
+#include "kernels/cuda/paths.h"
+
+namespace fuseline::gpu {
+
+void gemm(const Launch& launch, const GemmArgs& args) {
+  if constexpr (kBuiltForHopper) {
+    if (launch.path == Path::kSm90) return (args.in_bytes ? sm90::gemm_of_bytes : sm90::gemm)(launch, args);
+  }
+  (args.in_bytes ? sm80::gemm_of_bytes : sm80::gemm)(launch, args);
+}
+
+void attention(const Launch& launch, const AttentionArgs& args) {
+  if constexpr (kBuiltForHopper) {
+    if (launch.path == Path::kSm90) return sm90::attention(launch, args);
+  }
+  sm80::attention(launch, args);
+}
+
+}  // namespace fuseline::gpu

@@ -1,0 +1,28 @@
+// The two sets of tensor-core kernels. Both take the same arguments, weights and memory.
+#pragma once
+
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/gemm.h"
+
+namespace fuseline::gpu {
+
+namespace sm80 {
+void gemm(const Launch& launch, const GemmArgs& args);
+void gemm_of_bytes(const Launch& launch, const GemmArgs& args);
+void attention(const Launch& launch, const AttentionArgs& args);
+}  // namespace sm80
+
+// Only in a build for sm_90a.
+namespace sm90 {
+void gemm(const Launch& launch, const GemmArgs& args);
+void gemm_of_bytes(const Launch& launch, const GemmArgs& args);
+void attention(const Launch& launch, const AttentionArgs& args);
+}  // namespace sm90
+
+#ifdef FUSELINE_SM90
+constexpr bool kBuiltForHopper = true;
+#else
+constexpr bool kBuiltForHopper = false;
+#endif
+
+}  // namespace fuseline::gpu
