@@ -22,6 +22,7 @@ fuseline_library(server
   metrics.cc
   metrics_server.cc
   native_messages.cc
+  process_metrics.cc
   tei.cc
   vacancies.cc
   version.cc
@@ -36,7 +37,7 @@ set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS FUSELINE_V
 # Most of these files' compile time goes to the same headers.
 set_target_properties(fuseline_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${grpc} native_messages.cc wire_checks.cc PROPERTIES UNITY_GROUP grpc)
-set_source_files_properties(address.cc escape.cc gateway.cc log.cc metrics.cc metrics_server.cc tei.cc
+set_source_files_properties(address.cc escape.cc gateway.cc log.cc metrics.cc metrics_server.cc process_metrics.cc tei.cc
   vacancies.cc PROPERTIES UNITY_GROUP rest)
 # GCC takes a file in a unity build for a header.
 target_compile_options(fuseline_server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

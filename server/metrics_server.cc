@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "server/process_metrics.h"
 #include "server/version.h"
 
 namespace fuseline {
@@ -68,6 +69,7 @@ class EngineState final : public prometheus::Collectable {
     gauge("fuseline_admitted_inputs", "Inputs of those calls, which --max-queued-inputs bounds.",
           load.inputs);
     gauge("fuseline_admitted_bytes", "Bytes of those calls, which --max-queued-bytes bounds.", load.bytes);
+    gauge("fuseline_max_queued_inputs", "The most inputs that are admitted.", model.max_queued_inputs);
     gauge("fuseline_max_batch_tokens", "The most tokens that a batch is filled to.", model.max_batch_tokens);
     add(out, "fuseline_model_info", "Always 1.",
         {{"model", model.name},
@@ -110,6 +112,7 @@ std::string MetricsPage::scrape(const Gateway& gateway) {
   const prometheus::TextSerializer serializer;
   std::string page = serializer.Serialize(gateway.metrics().registry()->Collect()) +
                      serializer.Serialize(EngineState(gateway).Collect()) +
+                     serializer.Serialize(process_metrics()) +
                      serializer.Serialize(scrapes_->registry.Collect());
   scrapes_->count.Increment();
   scrapes_->bytes.Increment(static_cast<double>(page.size()));

@@ -128,7 +128,7 @@ def test_metrics_follow_the_naming_rules_and_are_documented(server, client):
     # Only a model in 8 bits has those of a plan, which precision_test.py holds to the manual.
     assert set(kinds) == set(re.findall(r"^\| `(?!fuseline_plan_)(\w+_\w+)`", manual, re.MULTILINE))
     for name, kind in kinds.items():
-        assert name.startswith(("fuseline_", "exposer_"))
+        assert name.startswith(("fuseline_", "process_", "exposer_"))
         assert name.endswith("_total") == (kind == "counter")
 
 
