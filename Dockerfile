@@ -33,9 +33,9 @@ RUN apt-get update \
  && useradd --uid 10001 --gid 10001 --no-log-init --create-home --shell /usr/sbin/nologin fuseline \
  && install -d -o 10001 -g 0 -m 775 /data \
  && install -D /usr/bin/setpriv /usr/local/libexec/setpriv \
- && setcap cap_net_bind_service=p /usr/local/libexec/setpriv \
- && ln -s /opt/fuseline/bin/fuseline /usr/local/bin/fuseline
-COPY --chmod=755 scripts/entrypoint /usr/local/bin/entrypoint
+ && setcap cap_net_bind_service=p /usr/local/libexec/setpriv
+# Under this name, `fuseline health` finds the server's flags among those of an init too.
+COPY --chmod=755 scripts/entrypoint /usr/local/bin/fuseline
 # PORT counts only with TEI's flags; `fuseline serve` keeps its own ports.
 ENV FUSELINE_HOST=0.0.0.0 \
     PORT=80 \
@@ -49,8 +49,8 @@ USER 10001:10001
 VOLUME /data
 EXPOSE 80 8000 8001 8002
 # Failures count only after the start period, which leaves time for a download, or after the first success.
-HEALTHCHECK --interval=10s --timeout=5s --start-period=30m CMD ["fuseline", "health"]
-ENTRYPOINT ["entrypoint"]
+HEALTHCHECK --interval=10s --timeout=10s --start-period=30m CMD ["/opt/fuseline/bin/fuseline", "health"]
+ENTRYPOINT ["fuseline"]
 
 # The CUDA runtime is part of the program, and the container's runtime brings the driver; GKE's in /usr/local/nvidia.
 # nvJPEG reaches the GPU's JPEG engines through the driver's video libraries.

@@ -44,7 +44,6 @@ package_manager() {
       return
     fi
   done
-  is_pinned_micromamba "$deps/bin/micromamba" || fetch_micromamba "$deps/bin/micromamba"
   MAMBA_ROOT_PREFIX=$deps/micromamba "$deps/bin/micromamba" "$@"
 }
 
@@ -69,13 +68,18 @@ create_environment() {
   elif [[ -e $prefix ]]; then
     rmdir "$prefix" 2>/dev/null || die "$prefix is in the way, and is no conda environment; move or remove it"
   fi
+  has micromamba || has mamba || has conda || is_pinned_micromamba "$deps/bin/micromamba" ||
+    fetch_micromamba "$deps/bin/micromamba"
   say "installing ${file##*/} in $prefix"
   # Each manager has its own flag for "yes", but all read these variables. The user's own channels come after
   # conda-forge: "nodefaults" in the file would shut them out, but conda 26.7 takes it for a channel's name.
-  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true CONDA_CHANNEL_PRIORITY=strict PYTHONNOUSERSITE=1 PYTHONPATH='' \
+  # With --quiet, micromamba would hide its errors too.
+  if ! CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true CONDA_CHANNEL_PRIORITY=strict PYTHONNOUSERSITE=1 PYTHONPATH='' \
     PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 PIP_ROOT_USER_ACTION=ignore \
-    package_manager env create --quiet --prefix "$prefix" --file "$file" >&2 ||
-    die "cannot install ${file##*/}; see the message above, and run this again to retry"
+    package_manager env create --prefix "$prefix" --file "$file" >"$prefix.log" 2>&1; then
+    tail -n 40 "$prefix.log" >&2
+    die "cannot install ${file##*/}; see the message above, or all of $prefix.log, and run this again to retry"
+  fi
   keep_licenses "$prefix"
   environment_stamp "$name" >"$prefix/.fuseline-stamp"
 }

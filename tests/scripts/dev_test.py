@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BASIC_TOOLS = (
-    "bash cat chmod cp cut dirname env flock grep head mkdir mv nproc readlink rm rmdir sed sha256sum sort"
-)
+BASIC_TOOLS = "bash cat chmod cp cut dirname env flock grep head mkdir mv nproc readlink rm rmdir sed sha256sum sort tail"
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 H100 = "9.0, 580.65.06, NVIDIA H100 80GB HBM3"
 T4 = "7.5, 580.65.06, Tesla T4"
@@ -21,7 +19,7 @@ PRELUDE = """#!/usr/bin/env bash
 echo "${0##*/} $*" >>"$CALLS"
 [[ ${FAILING:-} != "${0##*/}" ]] || exit 1
 """
-MANAGER = 'mkdir -p "$5/conda-meta" && cp -r "$PACKAGES" "$5/bin"'
+MANAGER = 'mkdir -p "$4/conda-meta" && cp -r "$PACKAGES" "$4/bin"'
 SERVER = """
 [[ $2 == --help ]] || echo "arguments: $(printf '<%s>' "${@:2}")"
 [[ $2 != --help ]] || printf '  %s\n' '--grpc-port UINT [8001]' '--device auto|cpu' '--deterministic   Bits'
@@ -136,6 +134,11 @@ def test_a_failed_step_stops_and_is_repeated(machine, tool):
     assert "arguments" not in machine.dev("serve", status=1, FAILING=tool)
     assert "arguments" in machine.dev("serve")
     assert machine.calls(tool)
+
+
+def test_a_failed_install_shows_the_cause(machine):
+    machine.fake("micromamba", "echo 'No CA certificates found'; exit 1")
+    assert "No CA certificates found" in machine.dev("build", status=1)
 
 
 def test_never_removes_a_folder_that_is_no_environment(machine):
