@@ -58,9 +58,11 @@ DeviceMemory allocate_on_device(size_t bytes) {
   void* memory = nullptr;
   const cudaError_t result = cudaMalloc(&memory, bytes);
   if (result == cudaErrorMemoryAllocation) {
-    fail(Code::kResourceExhausted,
-         "the GPU has no room for {} MiB more; lower --max-batch-tokens, or serve fewer models",
-         (bytes >> 20) + 1);
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
+    fail(Code::kResourceExhausted, "the GPU has no room for {} MiB more: {} of its {} MiB are free",
+         ceil_div(bytes, size_t{1} << 20), free >> 20, total >> 20);
   }
   check(result, "allocate device memory");
   return DeviceMemory(static_cast<std::byte*>(memory));

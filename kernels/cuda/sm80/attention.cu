@@ -158,7 +158,6 @@ template <typename T, typename Shape>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksAtOnce)
     attention_kernel(const __grid_constant__ AttentionArgs args, const int head_size, const bool backwards) {
   extern __shared__ __align__(1024) uint8_t memory[];
-  let_next_kernel_start();
   const unsigned tiles = *args.tile_count.live, place = blockIdx.x / args.heads;
   if (place >= tiles) return wait_for_previous_kernel();
   // Of a ragged list the longest go first, so that no multiprocessor ends on one of them alone.
@@ -189,6 +188,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksAtOnce)
 #pragma unroll 1
   for (; key + kKeysABlock <= tile.keys; key += kKeysABlock) attend.template operator()<false>(key);
   if (key < tile.keys) attend.template operator()<true>(key);
+  let_next_kernel_start();
   if (warp_row < tile.queries)
     queries.store(args, tile.first_query + warp_row, tile.queries - warp_row, head, head_size);
 }

@@ -15,7 +15,7 @@ namespace fuseline::gpu::sm80 {
 template <typename Shape, int kHeight = Shape::kRows>
 struct Variant {
   static int blocks(int rows, const GemmArgs& args) {
-    return ceil_div(rows, kHeight) * ceil_div(args.products, Shape::kBlockColumns);
+    return ceil_div(rows, kHeight) * ceil_div(args.products, Shape::kColumns);
   }
 
   static void run(const Launch& launch, const GemmArgs& args) {
@@ -25,31 +25,31 @@ struct Variant {
     });
   }
 
-  // Cycles, roughly. For 128 bytes of each row, a block takes as long as its products, or as its copies and
-  // its loads of fragments, which share one pipe. The pipe's figures are an H100's.
+  // Cycles, roughly, as fitted to BERT-base on an H100. For 128 bytes of each row, a block takes as long as
+  // its products, or as its copies and its loads of fragments, which share one pipe. Its waits, its start and
+  // its epilogue are mostly hidden if another block is there.
   static double cost(const Launch& launch, const GemmArgs& args) {
     if (!Shape::suits(args)) return tuning::Candidate::kNotApplicable;
-    constexpr double kCyclesALoad = 4, kCyclesACopy = 9.5;
+    constexpr double kCyclesALoad = 3, kCyclesACopy = 7, kCyclesAWait = 250;
     // The GPUs with the least shared memory have half the tensor cores of an A100, or fewer.
-    const double cycles_a_product = launch.shared_bytes > 128 * 1024 ? 2 : 4;
+    const double cycles_a_product = launch.shared_bytes > 128 * 1024 ? 2.4 : 4;
     const int rows = std::min(kHeight, round_up(args.likely_rows, 16));
-    const int warps = std::min(rows / 16, 4) * Shape::kWarpgroups;
+    const int warps = std::min(rows / 16, 4);
     const double pipe = kCyclesALoad * 4 * warps * (Shape::kSquaresDown + Shape::kColumns / 16) +
-                        kCyclesACopy * (rows + Shape::kBlockColumns) / 4;
-    // Each warp has a tensor core of its own, so fewer than four are no faster.
-    const double products = cycles_a_product * Shape::kRows * Shape::kBlockColumns / 32;
-    const int depth = ceil_div(args.in.columns * args.in.element_bytes, 128);
+                        kCyclesACopy * (rows + Shape::kColumns) / 4;
+    const double products = cycles_a_product * warps * Shape::kSquaresDown * Shape::kColumns / 2;
+    const int bytes = args.in.columns * args.in.element_bytes;
+    const double busy = ceil_div(bytes, 128) * std::max(pipe, products);
+    const double waits = ceil_div(bytes, Shape::kRowBytes) * kCyclesAWait;
+    const double ends = 1500 + rows * Shape::kColumns / 6.0;
 
-    const int each = ceil_div(blocks(args.likely_rows, args), launch.multiprocessors);
-    const int at_once =
-        std::min(Shape::kBlocksAtOnce, launch.shared_bytes / (Shape::kSharedBytes + kReservedBytes));
-    // Of a start and an epilogue, most is hidden if another block is there.
-    const double ends = 1500 + Shape::kRows * Shape::kBlockColumns / 6.0;
-    return each * depth * std::max(pipe, products) + ends * (1 + (each - 1) / (at_once > 1 ? 4.0 : 1.0));
+    const int more = ceil_div(blocks(args.likely_rows, args), launch.multiprocessors) - 1;
+    const bool shares = 2 * (Shape::kSharedBytes + kReservedBytes) <= launch.shared_bytes;
+    return busy + waits + ends + more * (shares ? busy + ends / 4 : busy + waits + ends);
   }
 
   static tuning::Candidate candidate(const Launch& launch, const GemmArgs& args) {
-    return {std::to_string(kHeight) + 'x' + std::to_string(Shape::kBlockColumns), cost(launch, args)};
+    return {std::to_string(kHeight) + 'x' + std::to_string(Shape::kColumns), cost(launch, args)};
   }
 };
 
@@ -59,7 +59,7 @@ void run_chosen(const Launch& launch, const GemmArgs& args) {
   std::array{Variants::run...}[launch.choose(gemm_question(args), candidates)](launch, args);
 }
 
-// Rows, columns, bytes of a row in a stage, stages, warpgroups. With 48 KiB, two blocks fit on any GPU.
+// Rows, columns, bytes of a row in a stage, stages. With 48 KiB, two blocks fit on any GPU.
 template <Operands kOperands, Finish kFinish, typename... More>
 void run_usual(const Launch& launch, const GemmArgs& args) {
   using Small = GemmShape<kOperands, kFinish, 64, 64, 128, 3>;
@@ -81,9 +81,7 @@ void run_finish(const Launch& launch, const GemmArgs& args) {
     using Widest = GemmShape<kOperands, Finish::kRotary, 64, 256, 64, 3>;
     return run_usual<kOperands, Finish::kRotary, Variant<Widest>>(launch, args);
   }
-  using Middling = GemmShape<kOperands, Finish::kPlain, 128, 64, 64, 4>;
-  using Largest = GemmShape<kOperands, Finish::kPlain, 256, 64, 64, 4, 2>;
-  run_usual<kOperands, Finish::kPlain, Variant<Middling>, Variant<Largest>>(launch, args);
+  run_usual<kOperands, Finish::kPlain>(launch, args);
 }
 
 }  // namespace fuseline::gpu::sm80

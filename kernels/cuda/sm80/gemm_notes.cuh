@@ -5,9 +5,6 @@
 
 namespace fuseline::gpu::sm80 {
 
-template <typename Shape>
-using BlockNotes = TileNotes<Shape>[Shape::kWarpgroups];
-
 // A thread's share of the notes. It waits in registers, since the stages take all of shared memory.
 template <typename Shape>
 class NoteShare {
@@ -37,11 +34,10 @@ class NoteShare {
                              args.residual.data != nullptr ? args.out.columns : args.in.columns);
   }
 
-  __device__ void store(BlockNotes<Shape>& all, const Region& region) const {
+  __device__ void store(TileNotes<Shape>& notes, const Region& region) const {
 #pragma unroll
-    for (int i = 0; i < kOwnColumns && threadIdx.x < Shape::kBlockColumns; ++i) {
-      TileNotes<Shape>& notes = all[column(i) / Shape::kColumns];
-      const int at = column(i) % Shape::kColumns;
+    for (int i = 0; i < kOwnColumns && threadIdx.x < Shape::kColumns; ++i) {
+      const int at = column(i);
       const Column& own = columns_[i];
       notes.bias[at] = own.bias;
       notes.gain[at] = own.gain;
@@ -49,25 +45,18 @@ class NoteShare {
       if constexpr (Shape::kTakesBytes) notes.weight_scales[at] = own.weight_scale;
       if constexpr (Shape::kMakesBytes) notes.factors[at] = own.factor, notes.offsets[at] = own.offset;
     }
-#pragma unroll
-    for (int side = 0; side < Shape::kWarpgroups && threadIdx.x < Shape::kRows; ++side) {
-      TileNotes<Shape>& notes = all[side];
-      notes.rows[threadIdx.x] = row_;
-      if constexpr (kRotates) notes.places[threadIdx.x] = place_;
-      if constexpr (Shape::kTakesBytes) notes.in_scales[threadIdx.x] = in_scale_;
-      if (threadIdx.x > 0) continue;
-      notes.origin = {region.origin.row, region.origin.column + side * Shape::kColumns};
-      notes.live_rows = region.rows;
-    }
+    if (threadIdx.x == 0) notes.origin = region.origin, notes.live_rows = region.rows;
+    if (threadIdx.x >= Shape::kRows) return;
+    notes.rows[threadIdx.x] = row_;
+    if constexpr (kRotates) notes.places[threadIdx.x] = place_;
+    if constexpr (Shape::kTakesBytes) notes.in_scales[threadIdx.x] = in_scale_;
   }
 
  private:
   static_assert(Shape::kRows <= Shape::kThreads);
   static constexpr bool kRotates = Shape::kFinish == Finish::kRotary;
-  static constexpr int kOwnColumns = ceil_div(Shape::kBlockColumns, Shape::kThreads);
-  __device__ static unsigned column(int i) {
-    return (threadIdx.x + i * Shape::kThreads) % Shape::kBlockColumns;
-  }
+  static constexpr int kOwnColumns = ceil_div(Shape::kColumns, Shape::kThreads);
+  __device__ static unsigned column(int i) { return (threadIdx.x + i * Shape::kThreads) % Shape::kColumns; }
 
   struct Column {
     float bias, gain, turns, weight_scale, factor, offset;
@@ -94,15 +83,14 @@ class ResidualReader {
   __device__ void prefetch_region() const {
     if (static_cast<int>(threadIdx.x) >= region_.rows) return;
 #pragma unroll
-    for (int across = 0; across < Shape::kBlockColumns; across += kSquare) {
+    for (int across = 0; across < Shape::kColumns; across += kSquare) {
       const int column = region_.origin.column + across;
       if (column < matrix_.columns) prefetch(vector_at(matrix_, region_.origin.row + threadIdx.x, column));
     }
   }
 
   __device__ void start(int square) {
-    const int first =
-        region_.origin.column + Shape::side() * Shape::kColumns + square / Shape::kSquaresDown * kSquare;
+    const int first = region_.origin.column + square / Shape::kSquaresDown * kSquare;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int row = square % Shape::kSquaresDown * kSquare + own_row() + i / 2 * 8;

@@ -20,7 +20,7 @@ class Stages {
         depth_(ceil_div<unsigned>(row_bytes(args), Shape::kRowBytes)),
         padded_(row_bytes(args) % kVectorBytes != 0 ? depth_ - 1 : -1),
         own_in_(Rows::move(Rows::down_first(), own_row() / 16 * 16, 0)),
-        own_weights_(Shape::kInBytes + Rows::move(Rows::across_first(), Shape::side() * Shape::kColumns, 0)) {
+        own_weights_(Shape::kInBytes + Rows::across_first()) {
 #pragma unroll 1
     for (int k = 0; k < kAhead; ++k)
       weights_.copy(first_ + k * Shape::kStageBytes + Shape::kInBytes, 0, k * Shape::kRowBytes);
@@ -83,7 +83,7 @@ class Stages {
   __device__ uint32_t last() const { return first_ + kAhead * Shape::kStageBytes; }
 
   PanelCopier<Shape::kRowBytes, Shape::kRows, Shape::kThreads, false> in_;
-  PanelCopier<Shape::kRowBytes, Shape::kBlockColumns, Shape::kThreads> weights_;
+  PanelCopier<Shape::kRowBytes, Shape::kColumns, Shape::kThreads> weights_;
   uint32_t first_, stage_, spent_ = 0;
   int depth_;
   int padded_;  // The stage in which the rows end inside a vector, if they do. Weights have zeros there.

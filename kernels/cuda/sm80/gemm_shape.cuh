@@ -6,28 +6,22 @@
 
 namespace fuseline::gpu::sm80 {
 
-// A block's warpgroups stand side by side, each with a tile of kTileOutputs. A stage holds kStageRowBytes of
-// each input row, and then of each of the block's weight rows.
+// A block is one warpgroup. A stage holds kStageRowBytes of each of its input rows, and then of its weight
+// rows.
 template <Operands kOperandKind, Finish kFinishKind, int kTileRows, int kTileOutputs, int kStageRowBytes,
-          int kStageCount, int kWarpgroupCount = 1>
+          int kStageCount>
 struct GemmShape : TileShape<kOperandKind, kFinishKind, kTileRows, kTileOutputs, 1> {
-  static constexpr int kWarpgroups = kWarpgroupCount;
-  static constexpr int kThreads = kWarpgroups * kWarpgroup;
-  static constexpr int kBlockColumns = kWarpgroups * kTileOutputs;
-  static_assert(kBlockColumns <= kConstantPadding);
+  static constexpr int kThreads = kWarpgroup;
   // As far as registers go. A thread needs about 100 beside its sums.
-  static constexpr int kBlocksAtOnce = (kTileRows * kTileOutputs / kWarpgroup > 64 ? 2 : 3) / kWarpgroups;
+  static constexpr int kBlocksAtOnce = kTileRows * kTileOutputs / kThreads > 64 ? 2 : 3;
 
   static constexpr int kRowBytes = kStageRowBytes;
   static constexpr int kStages = kStageCount;
   static constexpr int kInBytes = kTileRows * kRowBytes;
-  static constexpr int kStageBytes = kInBytes + kBlockColumns * kRowBytes;
+  static constexpr int kStageBytes = kInBytes + kTileOutputs * kRowBytes;
   static constexpr int kSharedBytes = kStages * kStageBytes;
   static_assert(kSharedBytes <= kMostSharedBytes);
   static_assert(kOperandKind != Operands::kByteBlocks || kRowBytes == kScaleBlock);
-
-  // The thread's warpgroup.
-  __device__ static int side() { return threadIdx.x % kThreads / kWarpgroup; }
 };
 
 // A block's part of the result.
