@@ -10,7 +10,6 @@
 
 #include "base/ascii.h"
 #include "base/status.h"
-#include "quantize/tables.h"
 
 namespace fuseline {
 namespace {
@@ -130,8 +129,9 @@ std::vector<SampleText> read_sample_texts(const fs::path& file, const Warn& warn
   const bool whole = has_extension(file, {".json"});  // Its start alone would not parse.
   const std::string content = read_text(file, whole ? std::string::npos : kMostTextBytes, warn);
   if (has_extension(file, {".csv", ".tsv"})) return texts_of(delimited_table(content));
-  if (has_extension(file, {".jsonl", ".ndjson"})) return texts_of(json_lines_table(content, file.string()));
-  if (whole) return texts_of(json_table(content, file.string()));
+  if (has_extension(file, {".jsonl", ".ndjson"}))
+    return texts_of(json_lines_table(content, file.string(), warn));
+  if (whole) return texts_of(json_table(content, file.string(), warn));
   return texts_of(table_of_lines(content));
 }
 

@@ -2,16 +2,13 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "quantize/built_in.h"
+#include "quantize/tables.h"
 
 namespace fuseline {
-
-using Warn = std::function<void(std::string_view)>;
 
 // Each is in an order that looks random, but depends on the files' names alone.
 struct SampleFiles {

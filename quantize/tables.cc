@@ -61,13 +61,25 @@ std::string field_of(const Config& value) {
   return first.is_string() ? first.string() : "";
 }
 
-std::vector<Config> json_lines(std::string_view content, const std::string& file) {
+std::vector<Config> json_lines(std::string_view content, const std::string& file, const Warn& warn) {
   std::vector<Config> rows;
+  std::vector<int> skipped;
   for (int number = 1; !content.empty(); ++number) {
     const std::string_view line = take_until(content, "\r\n");
     content.remove_prefix(std::min<size_t>(content.size(), content.starts_with("\r\n") ? 2 : 1));
-    if (!is_blank(line)) rows.push_back(Config::parse(line, text("line {} of {}", number, file)));
+    try {
+      if (!is_blank(line)) rows.push_back(Config::parse(line, file));
+    } catch (const Error&) {
+      skipped.push_back(number);
+    }
   }
+  if (rows.empty() && !skipped.empty())
+    fail(Code::kDataLoss, "no line of {} is JSON; give a text a line the extension .txt", file);
+  constexpr size_t kMostNamed = 10;
+  for (size_t i = 0; i < std::min(skipped.size(), kMostNamed); ++i)
+    warn(text("skipping line {} of {}, which is not JSON", skipped[i], file));
+  if (skipped.size() > kMostNamed)
+    warn(text("skipping {} more such lines of {}", skipped.size() - kMostNamed, file));
   return rows;
 }
 
@@ -133,18 +145,18 @@ Table delimited_table(std::string_view content) {
   return table;
 }
 
-Table json_lines_table(std::string_view content, const std::string& file) {
-  return table_of(json_lines(content, file));
+Table json_lines_table(std::string_view content, const std::string& file, const Warn& warn) {
+  return table_of(json_lines(content, file, warn));
 }
 
-Table json_table(std::string_view content, const std::string& file) {
+Table json_table(std::string_view content, const std::string& file, const Warn& warn) {
   Config whole;
   try {
     whole = Config::parse(content, file);
   } catch (const Error&) {
     // Some tools save JSON Lines as .json. Their first line is a whole object.
     if (!content.substr(0, content.find_first_of("\r\n")).ends_with('}')) throw;
-    return json_lines_table(content, file);
+    return json_lines_table(content, file, warn);
   }
   if (whole.is_list()) return table_of(whole.items());
   // Its longest lists stand side by side, since each may be a column.

@@ -68,7 +68,14 @@ TEST(OwnSamples, ASecondColumnOfPhrasesHoldsQueries) {
 TEST(OwnSamples, WhatIsNoTextIsRefusedByName) {
   EXPECT_THAT(tiny::outcome([] { texts_in("a.gz", "\x1F\x8B\x08\0"sv); }),
               HasSubstr("a.gz is not plain text"));
-  EXPECT_THAT(tiny::outcome([] { texts_in("a.jsonl", "\"a\"\r\n{oops\r\n"); }), HasSubstr("line 2 of"));
+  EXPECT_THAT(tiny::outcome([] { texts_in("a.jsonl", "a\r\n{oops\r\n"); }), HasSubstr("no line of"));
+}
+
+TEST(OwnSamples, ALineThatIsNotJsonIsSkippedByItsNumber) {
+  const auto warning = testing::AllOf(HasSubstr("skipping line 3 of"), testing::Not(HasSubstr("private")));
+  EXPECT_THAT(texts_in("a.jsonl", "\"a\"\r\n\r\n{\"private\r\n\"b\""), ElementsAre(warning, "a", "b"));
+  EXPECT_THAT(texts_in("a.json", "{\"t\": \"a\"}\n\n{\"t\": \"private"), ElementsAre(warning, "a"));
+  EXPECT_THAT(texts_in("a.jsonl", "\"a\"\n{\n{\n{\n{\n{\n{\n{\n{\n{\n{\n{\n{\n").at(10), HasSubstr("2 more"));
 }
 
 TEST(OwnSamples, AFolderGivesItsVisibleFilesAtAnyDepth) {
