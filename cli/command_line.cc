@@ -48,6 +48,15 @@ bool is_flag_of_a_command(const CLI::App& app, const std::string& word) {
   return word.starts_with('-') && app.get_option_no_throw(word) == nullptr;
 }
 
+// The value of a misspelt flag may be a key, so if there is such a flag, only names are shown.
+std::vector<std::string> without_values(const std::vector<std::string>& words) {
+  std::vector<std::string> flags;
+  for (const std::string& word : words) {
+    if (word.starts_with('-')) flags.push_back(word.substr(0, word.find('=')));
+  }
+  return flags.empty() ? words : flags;
+}
+
 }  // namespace
 
 std::variant<CommandLine, int> parse_command_line(int argc, const char* const* argv,
@@ -72,6 +81,9 @@ std::variant<CommandLine, int> parse_command_line(int argc, const char* const* a
   std::ranges::reverse(words);  // As CLI11 takes them.
   try {
     app.parse(words);
+  } catch (const CLI::ExtrasError&) {
+    app.exit(CLI::ExtrasError(without_values(app.remaining(/*recurse=*/true))));
+    return kUsageError;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }

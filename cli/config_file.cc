@@ -39,7 +39,8 @@ json parse(const std::string& contents) {
   try {
     return json::parse(contents, refuse_repeats, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const json::exception& error) {
-    const std::string_view what = error.what();  // "[json.exception.parse_error.101] parse error at line ..."
+    std::string_view what = error.what();  // "[json.exception.parse_error.101] parse error at line ..."
+    what = what.substr(0, what.find("; last read"));  // Which may be the key.
     fail(Code::kInvalidArgument, "expected JSON, but: {}", what.substr(what.find(' ') + 1));
   }
 }

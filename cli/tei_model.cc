@@ -4,6 +4,7 @@
 #include "base/ascii.h"
 #include "cli/tei.h"
 #include "models/config.h"
+#include "models/links.h"
 
 namespace fuseline {
 namespace {
@@ -54,6 +55,7 @@ void check_dense_path(const fs::path& folder, const std::string& path) {
 }  // namespace
 
 ModelOptions as_tei_reads(const fs::path& folder, const TeiSettings& tei, ModelOptions options) {
+  check_links(folder);
   if (!tei.dense_path.empty()) check_dense_path(folder, tei.dense_path);
   options.pooling = tei_pooling(folder, options.pooling);
   return options;

@@ -15,6 +15,7 @@ fuseline_library(models
   heads.cc
   image_processor.cc
   labels.cc
+  links.cc
   model.cc
   modernbert.cc
   mpnet.cc

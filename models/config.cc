@@ -160,7 +160,8 @@ void Config::require_empty() const {
 
 std::filesystem::path path_inside(const std::filesystem::path& folder, const Config& source) {
   const std::filesystem::path name = source.string_or("");
-  if (name.is_absolute() || std::ranges::find(name, "..") != name.end()) {
+  if (name.is_absolute() || std::ranges::find(name, "..") != name.end() ||
+      name.native().find('\0') != std::string::npos) {
     source.invalid("a path inside the model's folder");
   }
   return name.empty() ? folder : folder / name;

@@ -10,6 +10,7 @@
 #include "models/embedder.h"
 #include "models/family.h"
 #include "models/image_processor.h"
+#include "models/links.h"
 #include "models/pooling.h"
 
 namespace fuseline {
@@ -200,6 +201,7 @@ float Model::sparse_weight(float logit, int logarithms) {
 }
 
 Model read_model(const std::filesystem::path& folder, const ReadOptions& options) {
+  check_links(folder);
   SentenceModules modules = SentenceModules::read(folder);
   if (!options.pooling.empty()) override_pooling(options.pooling, modules);
   Config config = Config::read(modules.encoder_folder / "config.json");

@@ -8,6 +8,7 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 
 #include <array>
+#include <cstdlib>
 #include <memory>
 #include <mutex>
 
@@ -34,16 +35,22 @@ spdlog::level::level_enum to_spdlog(LogLevel level) {
   return kLevels.at(static_cast<size_t>(level));
 }
 
+// A library may quote what it could not parse, such as a caller's metadata, so its words are shown only on
+// request.
 class LibrarySink final : public absl::LogSink {
  public:
   void Send(const absl::LogEntry& entry) override {
     // Protobuf reports each request with bad UTF-8 as an error, but that is the caller's, who is told.
     const bool minor =
         entry.log_severity() == absl::LogSeverity::kInfo || entry.source_basename() == "wire_format_lite.cc";
-    write_log(
-        minor ? LogLevel::kDebug : LogLevel::kWarning,
-        text("{}: {}", std::string_view(entry.source_basename()), std::string_view(entry.text_message())));
+    const std::string_view words = verbatim_ ? std::string_view(entry.text_message())
+                                             : "a library's message, which GRPC_VERBOSITY=error would show";
+    write_log(minor ? LogLevel::kDebug : LogLevel::kWarning,
+              text("{}:{}: {}", std::string_view(entry.source_basename()), entry.source_line(), words));
   }
+
+ private:
+  const bool verbatim_ = std::getenv("GRPC_VERBOSITY") != nullptr;
 };
 
 }  // namespace

@@ -110,6 +110,27 @@ def test_writes_nothing_outside_the_snapshot(hub, client):
     assert not (client.cache / "config.json").exists()
 
 
+@pytest.mark.parametrize(
+    "name", ["../../../../x.safetensors", "{home}/x.safetensors", "a/../../../../../x.safetensors"]
+)
+def test_an_index_or_a_checksum_names_nothing_outside(hub, client, name):
+    name = name.format(home=client.home)
+    index = json.dumps({"weight_map": {"any": name}}).encode()
+    hub.publish("acme/odd", {"config.json": b"{}", "model.safetensors.index.json": index, name: b"x"})
+    assert "which the model does not have" in client.fetch("acme/odd").error("data_loss")
+
+    tree = [
+        {"type": "file", "path": path, "size": 1, "oid": name[3:]}
+        for path in ("config.json", "model.safetensors")
+    ]
+    hub.faults[f"/tree/{hub.commit}"] = [Fault(status=200, body=json.dumps(tree).encode())]
+    assert "checksum" in client.fetch().error("permission_denied")
+    hub.faults["/revision/main"] = [Fault(status=200, body=json.dumps({"sha": name}).encode())]
+    assert "40 hex digits" in client.fetch().error("data_loss")
+    assert "expected a branch" in client.fetch(f"{MODEL}@{name}").error("invalid_argument")
+    assert not list(client.home.rglob("x.safetensors*"))
+
+
 def test_a_cached_model_needs_no_network_and_writes_nothing(hub, client):
     folder = client.fetch().folder()
     hub.requests.clear()
