@@ -1,7 +1,9 @@
 fuseline_library(base
+  cgroup.cc
   clock.cc
   cpus.cc
   dtype.cc
+  memory.cc
   status.cc
   tensor.cc
   thread_pool.cc

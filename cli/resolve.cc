@@ -40,7 +40,7 @@ void apply_variable(const Setting& setting, const std::string& variable, Setting
   const char* raw = std::getenv(variable.c_str());
   const std::string value = raw != nullptr && setting.verbatim ? raw : environment(variable);
   if (raw == nullptr || (value.empty() && !setting.verbatim)) return;
-  if (variable.ends_with("PORT") && value.starts_with("tcp://")) {
+  if (variable.ends_with("PORT") && (value.starts_with("tcp://") || value.starts_with("udp://"))) {
     settings.warnings.push_back(
         text("ignoring {}={}, which Kubernetes sets for a Service of that name", variable, value));
   } else if (setting.takes_variable == nullptr || setting.takes_variable(value)) {

@@ -14,6 +14,7 @@ namespace fuseline {
 StopSignal::StopSignal() {
   // A client that hangs up, or a closed log pipe, is a failed write and no more.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));  // And so is a file that outgrows `ulimit -f`.
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);

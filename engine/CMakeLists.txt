@@ -6,6 +6,7 @@ fuseline_library(engine
   engine.cc
   entities.cc
   executor.cc
+  footprint.cc
   image_decoder.cc
   image_feeder.cc
   loaded_model.cc
@@ -17,6 +18,7 @@ fuseline_library(engine
   text_inputs.cc
   tokenize_call.cc
   vector_format.cc
+  watchdog.cc
 )
 target_link_libraries(fuseline_engine PUBLIC fuseline_models fuseline_preprocess fuseline_quantize fuseline_scheduler)
 # Most of these files' compile time goes to the same standard headers.

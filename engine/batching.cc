@@ -1,7 +1,5 @@
 #include "engine/batching.h"
 
-#include "engine/call_state.h"
-
 namespace fuseline {
 namespace {
 
@@ -9,15 +7,14 @@ Call& call_of(const BatchEntry& entry) { return static_cast<Call&>(*entry.job); 
 
 }  // namespace
 
-Batch gather_inputs(const ItemBatch& items, std::vector<Sequence>& sequences) {
-  sequences.clear();
-  for (const BatchEntry& entry : items.entries)
-    sequences.push_back(call_of(entry).sequence(entry.item.index));
-  return {.sequences = sequences, .optional_outputs = items.key == kTokenVectors};
-}
-
-void release_inputs(const ItemBatch& items) {
-  for (const BatchEntry& entry : items.entries) call_of(entry).release_input(entry.item.index);
+Batch gather_inputs(const ItemBatch& items, BatchInputs& inputs) {
+  inputs.sequences.clear();
+  inputs.taken.clear();
+  for (const BatchEntry& entry : items.entries) {
+    inputs.sequences.push_back(call_of(entry).sequence(entry.item.index));
+    inputs.taken.push_back(call_of(entry).take_input(entry.item.index));
+  }
+  return {.sequences = inputs.sequences, .optional_outputs = items.key == kTokenVectors};
 }
 
 void scatter_outputs(const ItemBatch& items, const LoadedPass& pass, const BatchResult& result) {

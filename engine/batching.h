@@ -3,14 +3,19 @@
 
 #include <vector>
 
-#include "engine/loaded_model.h"
+#include "engine/call_state.h"
 
 namespace fuseline {
 
-// What the back end runs for `items`. It is a view of `sequences`, which is overwritten, and of the calls'
-// inputs until `release_inputs`.
-Batch gather_inputs(const ItemBatch& items, std::vector<Sequence>& sequences);
-void release_inputs(const ItemBatch& items);
+// What a batch has views of.
+struct BatchInputs {
+  std::vector<Sequence> sequences;
+  std::vector<PreparedInput> taken;
+};
+
+// What the back end runs for `items`. It overwrites `inputs`, and moves the calls' ids and images there, so
+// that a CPU which is given up as stuck can read on. Only a `PixelInput` stays with its call.
+Batch gather_inputs(const ItemBatch& items, BatchInputs& inputs);
 
 // Copies each input's rows to its call, and no more: the device may be waiting.
 void scatter_outputs(const ItemBatch& items, const LoadedPass& pass, const BatchResult& result);

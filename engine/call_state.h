@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/call.h"
@@ -75,7 +76,7 @@ class Call : public Job {
 
   // For an executor.
   Sequence sequence(size_t index) const;
-  void release_input(size_t index) { inputs_[index] = {}; }
+  PreparedInput take_input(size_t index) { return std::exchange(inputs_[index], {}); }
   void store(size_t index, std::span<const float> rows);
   void note_batch(TimePoint enqueued, TimePoint pulled, TimePoint ended);
 

@@ -6,6 +6,7 @@
 
 #include "base/cpus.h"
 #include "engine/executor.h"
+#include "engine/footprint.h"
 #include "engine/image_feeder.h"
 #include "engine/quantizer.h"
 #include "engine/routing.h"
@@ -20,6 +21,9 @@ constexpr int64_t kShareBytes = 8192;
 constexpr int64_t kBytesAnInput = 32;  // What an input costs, whatever its length.
 
 constexpr int kMostReplyThreads = 8;
+
+constexpr std::string_view kMemoryAdvice =
+    "; free some memory, serve fewer or smaller models, or lower --max-batch-tokens or --max-input-tokens";
 
 int64_t tokenising_cost(const Call& call, size_t index) {
   return call.is_image(index) ? 0 : call.input_bytes(index) + kBytesAnInput;
@@ -71,6 +75,7 @@ class Engine::Core {
   Status fault_;  // Written once, before `faulted_`.
 
   // Each of these outlives those below it: programs need their back ends, and feeders their models.
+  Watchdog watchdog_{scheduler_, [this](const Status& status) { on_fault(status); }};
   ThreadPool replies_;
   ThreadPool tokenisers_;
   std::vector<std::unique_ptr<Executor>> executors_;
@@ -84,7 +89,7 @@ Engine::Core::Core(EngineOptions options)
       choice_(choose_devices(options_.device)),
       replies_(std::min(options_.threads, kMostReplyThreads), "reply"),
       tokenisers_(options_.threads, "tokenise") {
-  const Executor::Shared shared{scheduler_, options_, replies_,
+  const Executor::Shared shared{scheduler_, options_, watchdog_, replies_,
                                 [this](const Status& status) { on_fault(status); }};
   for (const Device& device : choice_.devices) {
     executors_.push_back(
@@ -116,9 +121,13 @@ const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOption
   }
   auto& [text_pass, image_pass] = loaded->passes;
   for (const auto& executor : executors_) {
-    if (model.text) text_pass->programs.push_back(executor->prepare(*loaded, *text_pass, model.text->pass));
-    if (model.image)
-      image_pass->programs.push_back(executor->prepare(*loaded, *image_pass, model.image->pass));
+    const auto prepare = [&](const Pass& pass, LoadedPass& ready) {
+      const auto warn = [&](std::string_view message) { watcher.warn(text("{}: {}", source.name, message)); };
+      if (executor->on_host()) require_host_memory(pass, ready, warn);
+      ready.programs.push_back(executor->prepare(*loaded, ready, pass));
+    };
+    if (model.text) prepare(model.text->pass, *text_pass);
+    if (model.image) prepare(model.image->pass, *image_pass);
   }
 
   loaded->info.index = static_cast<int>(models_.size());
@@ -140,7 +149,6 @@ void Engine::Core::start() {
 
 void Engine::Core::drain() {
   scheduler_.close();
-  for (const auto& executor : executors_) executor->join();
   calls_.wait_for_none();
 }
 
@@ -219,6 +227,7 @@ void Engine::Core::on_fault(const Status& status) {
     scheduler_.close();
     if (options_.observer != nullptr) options_.observer->on_device_failure(status);
     scheduler_.cancel_all(status);
+    watchdog_.hurry();
   });
 }
 
@@ -233,6 +242,7 @@ Engine::~Engine() {
   close();
   cancel_all({Code::kUnavailable, "the server is stopping"});
   drain();
+  for (const auto& executor : core_->executors_) executor->join();
 }
 
 void Engine::check(const ModelOptions& options) const {
@@ -246,7 +256,8 @@ const ModelInfo& Engine::load(const ModelSource& source, const ModelOptions& opt
     return core_->load(source, options, watcher);
   } catch (...) {
     const Status status = current_status();
-    fail(status.code, "cannot load {}: {}", source.name, status.message);
+    fail(status.code, "cannot load {}: {}{}", source.name, status.message,
+         status.code == Code::kResourceExhausted ? kMemoryAdvice : "");
   }
 }
 

@@ -3,8 +3,6 @@
 #include <thread>
 #include <utility>
 
-#include "engine/batching.h"
-
 namespace fuseline {
 namespace {
 
@@ -23,7 +21,7 @@ void pause_polling() {
 }  // namespace
 
 Executor::Executor(ExecutorId id, const Device& device, Shared shared)
-    : id_(id), shared_(std::move(shared)), thread_(1, text("executor-{}", id)) {
+    : id_(id), kind_(device.kind), shared_(std::move(shared)), thread_(1, text("executor-{}", id)) {
   post([&] { backend_ = shared_.options.open(device, shared_.options.backend()); }).get();
 }
 
@@ -44,10 +42,15 @@ DeviceStats Executor::stats() const {
 std::unique_ptr<Program> Executor::prepare(const LoadedModel& model, const LoadedPass& loaded,
                                            const Pass& pass) {
   std::unique_ptr<Program> program;
-  post([&] {
-    program = backend_->prepare(pass, model.info.precision, loaded.capacity);
-    warm_up(*backend_, *program, model, loaded);
-  }).get();
+  post([&] { program = backend_->prepare(pass, model.info.precision, loaded.capacity); }).get();
+  // A first batch may have the driver compile every kernel, which is a CPU's work.
+  const auto ticket =
+      watch({.total = {.rows = loaded.resize ? model.info.image_tokens : 1}}, DeviceKind::kCpu);
+  std::future<void> warm = post([&] { warm_up(*backend_, *program, model, loaded); });
+  warm.wait();
+  if (!shared_.watchdog.release(ticket))
+    fail(Code::kUnavailable, "its first batch outlasted --batch-timeout");
+  warm.get();
   return program;
 }
 
@@ -92,23 +95,32 @@ bool Executor::next_is_due() const {
   return Clock::real().now() >= running_since_ + launches_.delay_within(run);
 }
 
+Watchdog::Ticket Executor::watch(ItemBatch batch, DeviceKind slow_as) {
+  const Duration given = shared_.options.batch_timeout;
+  const Duration limit = given > Duration{} ? given : default_batch_timeout(slow_as, batch.total.rows);
+  return shared_.watchdog.watch(
+      {.executor = id_, .device = device().id, .limit = limit, .batch = std::move(batch)});
+}
+
 void Executor::launch(ItemBatch batch) {
   Lane& lane = lanes_.at(batch.queue);
-  const bool timed = lane.sampler.next();
+  const auto ticket = watch(batch, kind_);
+  Flight flight{.batch = std::move(batch), .timed = lane.sampler.next(), .ticket = ticket};
   try {
-    Batch inputs = gather_inputs(batch, sequences_);
-    inputs.timed = timed;
+    Batch inputs = gather_inputs(flight.batch, inputs_);
+    inputs.timed = flight.timed;
     backend_->submit(*lane.pass->programs[id_], inputs);
   } catch (...) {
-    lane.sampler.record(timed, 0);
-    abandon(batch);
+    inputs_.taken.clear();
+    lane.sampler.record(flight.timed, 0);
+    abandon(flight);
     return;
   }
-  release_inputs(batch);
+  inputs_.taken.clear();
   const TimePoint now = Clock::real().now();
-  launches_.record(now - batch.pulled);
+  launches_.record(now - flight.batch.pulled);
   if (flights_.empty()) running_since_ = now;
-  flights_.push_back({std::move(batch), timed});
+  flights_.push_back(std::move(flight));
 }
 
 void Executor::land() {
@@ -121,9 +133,10 @@ void Executor::land() {
     result = backend_->wait();
   } catch (...) {
     sampler.record(flight.timed, 0);
-    abandon(flight.batch);
+    abandon(flight);
     return;
   }
+  if (!shared_.watchdog.release(flight.ticket)) return;
   running_since_ = Clock::real().now();
   const auto time =
       std::chrono::duration_cast<Duration>(std::chrono::duration<double>(result.device_seconds));
@@ -156,14 +169,15 @@ void Executor::report(const ItemBatch& batch, const Lane& lane, const BatchResul
   }
 }
 
-void Executor::abandon(const ItemBatch& batch) {
+void Executor::abandon(const Flight& flight) {
+  if (!shared_.watchdog.release(flight.ticket)) return;
   Status status = current_status();
   if (status.code == Code::kUnavailable) {
     shared_.on_fault(status);
   } else if (status.code == Code::kInvalidArgument) {
     status.code = Code::kInternal;  // The inputs passed the engine's checks, so the callers are not at fault.
   }
-  shared_.scheduler.finish(batch, {}, status);
+  shared_.scheduler.finish(flight.batch, {}, status);
 }
 
 }  // namespace fuseline

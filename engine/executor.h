@@ -11,8 +11,9 @@
 
 #include "base/thread_pool.h"
 #include "engine/batch_forecast.h"
+#include "engine/batching.h"
 #include "engine/kernel_sampler.h"
-#include "engine/loaded_model.h"
+#include "engine/watchdog.h"
 
 namespace fuseline {
 
@@ -23,6 +24,7 @@ class Executor {
   struct Shared {
     Scheduler& scheduler;
     const EngineOptions& options;
+    Watchdog& watchdog;
     ThreadPool& replies;  // Ends the calls of large batches, while the device runs on.
     std::function<void(const Status&)> on_fault;  // The device can run nothing more.
   };
@@ -30,6 +32,7 @@ class Executor {
   Executor(ExecutorId id, const Device& device, Shared shared);
 
   const DeviceInfo& device() const { return backend_->info(); }
+  bool on_host() const { return kind_ != DeviceKind::kCuda; }
   DeviceStats stats() const;
 
   // Packs the pass and runs a first batch through it. Only before `start`.
@@ -50,6 +53,7 @@ class Executor {
   struct Flight {
     ItemBatch batch;
     bool timed = false;
+    Watchdog::Ticket ticket;
   };
 
   std::future<void> post(std::function<void()> work);
@@ -58,16 +62,18 @@ class Executor {
   void launch(ItemBatch batch);
   void land();
   void report(const ItemBatch& batch, const Lane& lane, const BatchResult& result) const;
-  void abandon(const ItemBatch& batch);  // Call it inside a catch block.
+  Watchdog::Ticket watch(ItemBatch batch, DeviceKind slow_as);
+  void abandon(const Flight& flight);  // Call it inside a catch block.
 
   const ExecutorId id_;
+  const DeviceKind kind_;
   const Shared shared_;
   std::unique_ptr<Backend> backend_;
   std::unordered_map<QueueId, Lane> lanes_;
   std::deque<Flight> flights_;  // The oldest first.
   TimePoint running_since_;     // Of the oldest.
   LaunchForecast launches_;
-  std::vector<Sequence> sequences_;
+  BatchInputs inputs_;
   std::atomic<double> busy_seconds_ = 0;
   std::shared_future<void> serving_;
   ThreadPool thread_;  // Last, so that it is joined first.

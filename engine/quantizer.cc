@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "engine/footprint.h"
 #include "engine/samples.h"
 #include "quantize/digest.h"
 
@@ -137,6 +138,11 @@ class Quantizer {
     const std::unique_ptr<Backend> backend = engine_.open(device_, options);
     Plan plan{.type = type_, .model = name_, .fingerprint = fingerprint_};
     for (const auto& [modality, set] : sets) {
+      if (device_.kind != DeviceKind::kCuda) {
+        const Pass& plain =
+            modality == Modality::kText ? model_.text.value().pass : model_.image.value().pass;
+        require_host_memory(plain, loaded_.pass(modality), [](std::string_view) {});  // Samples are short.
+      }
       const auto count = std::ssize(set.samples.statistics) + std::ssize(set.samples.checks);
       watcher_.note(text("{}: calibrating {} on {} {}s: {} of yours and {} built in", name_,
                          byte_type_name(type_), count, modality_name(modality), set.own, count - set.own));

@@ -93,7 +93,8 @@ std::optional<Listing> ModelCache::read_listing(std::string_view commit) const {
 }
 
 void ModelCache::write_listing(std::string_view commit, const Listing& listing) const {
-  write_atomically(listing_path(commit), format_stored_listing(listing));
+  const std::string stored = format_stored_listing(listing);
+  if (read_file(listing_path(commit)) != stored) write_atomically(listing_path(commit), stored);
 }
 
 void ModelCache::write_ref(std::string_view revision, std::string_view commit) const {

@@ -110,7 +110,8 @@ class Download {
     // Some network and FUSE file systems report no capacity at all.
     if (error || space.capacity == 0 || bytes <= (geteuid() == 0 ? space.free : space.available)) return;
     fail(Code::kResourceExhausted,
-         "{} needs {} MB more in {}, but {} MB are free; free some space, or set HF_HOME to a larger disk",
+         "{} needs {} MB more in {}, but {} MB are free; free some space, or set HF_HUB_CACHE to a larger "
+         "disk",
          spec_.id, bytes / 1'000'000 + 1, options_.settings.cache.string(), space.available / 1'000'000);
   }
 

@@ -61,12 +61,14 @@ std::optional<std::string> read_file(const fs::path& path) {
 void fail_to_write(const fs::path& path, std::error_code error) {
   const int number = error.value();
   if (number == ENOSPC || number == EDQUOT || number == EFBIG) {
-    fail(Code::kResourceExhausted, "cannot write {}: {}; free some space, or set HF_HOME to a larger disk",
-         path.string(), error.message());
+    fail(Code::kResourceExhausted,
+         "cannot write {}: {}; free some space, or set HF_HUB_CACHE to a larger disk", path.string(),
+         error.message());
   }
   const bool denied = number == EACCES || number == EPERM || number == EROFS;
   fail(denied ? Code::kPermissionDenied : Code::kUnavailable,
-       "cannot write {}: {}; set HF_HOME to a folder that you can write to", path.string(), error.message());
+       "cannot write {}: {}; set HF_HUB_CACHE to a folder that you can write to", path.string(),
+       error.message());
 }
 
 void throw_if_stopped(const std::stop_token& stop) {

@@ -61,6 +61,8 @@ DeviceChoice choose_devices(std::string_view request) {
   const std::string asked = text("--device {} asks for it", name);
   if (name == "cpu") return {{{DeviceKind::kCpu}}, asked};
   if (name == "reference") return {{{DeviceKind::kReference}}, asked};
+  // As cuda:0,0, for tests of several executors.
+  if (name == "reference:0,0") return {{{DeviceKind::kReference}, {DeviceKind::kReference}}, asked};
   if (name != "auto" && name != "cuda" && !name.starts_with("cuda:")) refuse(request);
 
   const std::vector<Device> devices = parse_gpus(name.starts_with("cuda:") ? name : "0", request);

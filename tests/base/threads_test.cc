@@ -7,6 +7,7 @@
 #include <latch>
 
 #include "base/cpus.h"
+#include "base/memory.h"
 #include "base/thread_pool.h"
 
 namespace fuseline {
@@ -90,6 +91,33 @@ TEST_F(Quota, Version1WithTheContainersGroupMountedAsTheTop) {
   EXPECT_EQ(cgroup_cpu_quota(root), std::nullopt);
   write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "300000\n");
   EXPECT_EQ(cgroup_cpu_quota(root), 3.0);
+}
+
+TEST_F(Quota, MemoryIsTheLeastThatTheMachineAndEachGroupLeave) {
+  const auto room = [&] {
+    const MemoryRoom found = memory_room(root).value_or(MemoryRoom());
+    return std::tuple(found.free_bytes, found.total_bytes, found.cgroup);
+  };
+  EXPECT_FALSE(memory_room(root));
+  write("proc/meminfo", "MemTotal:  16 kB\nMemFree:  1 kB\nMemAvailable:  8 kB\n");
+  write("proc/self/mountinfo", "35 24 0:30 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n");
+  write("proc/self/cgroup", "4:memory:/\n0::/pod/app\n");
+  write("sys/fs/cgroup/pod/app/memory.max", "max\n");
+  EXPECT_EQ(room(), std::tuple(8192, 16384, false));
+
+  write("sys/fs/cgroup/pod/memory.max", "5000\n");
+  write("sys/fs/cgroup/pod/memory.current", "4500\n");
+  write("sys/fs/cgroup/pod/memory.stat",
+        "anon 1000\nfile 3500\nshmem 500\ninactive_file 2000\nactive_file 1000\n");
+  EXPECT_EQ(room(), std::tuple(3500, 5000, true));
+
+  write("proc/self/mountinfo", "40 32 0:35 / /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
+  EXPECT_EQ(room(), std::tuple(8192, 16384, false));
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "3000\n");
+  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "2500\n");
+  write("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 500\n");
+  EXPECT_EQ(room(), std::tuple(1000, 3000, true));
 }
 
 }  // namespace

@@ -15,9 +15,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import random_checkpoints
+import safetensors.torch
+import task_checkpoints
 import torch
+import transformers
 from sample_images import encoded, half_a_jpeg, odd_images, picture, pixel_values
-from serving import MINILM, Server, assert_same_bits_in_any_batch, cosines, refusal, vectors_of, wait_until
+from serving import (
+    MINILM,
+    Server,
+    assert_same_bits_in_any_batch,
+    check_two_executors,
+    cosines,
+    refusal,
+    vectors_of,
+    wait_until,
+)
 
 if "FUSELINE_TEST_DEVICE" not in os.environ and not Path("/dev/nvidiactl").exists():
     pytestmark = pytest.mark.skip(reason="there is no NVIDIA GPU: /dev/nvidiactl does not exist")
@@ -144,6 +156,33 @@ def test_kernel_metrics_appear(minilm):
     assert minilm.metric("fuseline_kernel_flops_total") > 0
     assert minilm.metric("fuseline_device_memory_bytes") > 20e6  # At least the weights.
     assert minilm.samples("fuseline_device_info")[0][0]["device"].startswith(DEVICE.split(":")[0])
+
+
+@pytest.mark.skipif(not ON_GPU, reason="faults_test.py has two executors without a GPU")
+def test_two_executors_feed_one_gpu_from_one_queue(program, minilm_reference):
+    texts = ["blue door", LONG, LONG[:300]]
+    with Server(program, MINILM_SOURCE, "--device", "cuda:0,0") as server, server.client() as client:
+        check_two_executors(server, client, "cuda:0", texts * 500)
+        assert all(held > 20e6 for _, held in server.samples("fuseline_device_memory_bytes"))
+        assert cosines(client.embed(texts), minilm_reference(texts)).min() >= 0.9999
+        server.wait_until_idle()
+
+
+def test_a_t5_that_overflows_fp16_is_finite_and_matches(program, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    texts = ["summarize: " + "Invoice 4471-B, $9,310.55; ref <extra_id_0>. " * 20, "blue door"]
+    task_checkpoints.write_encoder(tmp_path, transformers.AutoModelForTextEncoding, "t5", d_ff=128, d_kv=32)
+    weights = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    # As in trained T5s, the weights fit fp16, and the residual stream does not.
+    for part in ("wi", "wo"):
+        weights[f"encoder.block.1.layer.1.DenseReluDense.{part}.weight"] *= 1000
+    safetensors.torch.save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
+    reference = SentenceTransformer(str(tmp_path), device="cpu")
+    expected = reference.encode(texts)
+    with Server(program, tmp_path, "--device", DEVICE) as server, server.client() as client:
+        assert cosines(client.embed(texts), expected).min() >= 0.999
+    assert not cosines(reference.half().encode(texts), expected).min() >= 0.999, "fp16 would have done"
 
 
 def check_errors(what, ours, model, forward, precision):

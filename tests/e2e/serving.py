@@ -95,6 +95,25 @@ def assert_same_bits_in_any_batch(run, inputs):
         assert not differ, f"among inputs {chosen}, these differ from their results alone: {differ}"
 
 
+def check_two_executors(server, client, device, texts):
+    """For a fresh server that has `device` twice. `texts` must fill several batches."""
+    alone = {text: client.embed([text])[0] for text in set(texts)}
+
+    def both_have_worked():
+        np.testing.assert_array_equal(client.embed(texts), [alone[text] for text in texts])
+        return all(seconds > 0 for _, seconds in server.samples("fuseline_device_busy_seconds_total"))
+
+    wait_until(both_have_worked, "each executor has run a batch")
+    for name in ("info", "memory_bytes", "busy_seconds_total"):
+        series = server.samples(f"fuseline_device_{name}")
+        assert [(own["device"], own["executor"]) for own, _ in series] == [(device, "0"), (device, "1")]
+    busy = server.metric("fuseline_device_busy_seconds_total")
+    assert busy == pytest.approx(server.metric("fuseline_batch_duration_seconds_sum"))
+    assert server.metric("fuseline_batch_inputs_sum") == server.metric("fuseline_inputs_total")
+    series = [line.rpartition(" ")[0] for line in server.metrics_text().splitlines() if line[0] != "#"]
+    assert len(series) == len(set(series))
+
+
 def refusal(action):
     """The status code's name and the message of a call that must fail."""
     with pytest.raises(grpc.RpcError) as failure:
@@ -180,9 +199,13 @@ def clean_environment(extra=None):
 
 
 class Server:
-    """A running `fuseline serve` on free ports. Leaving its `with` block checks that it stops cleanly."""
+    """A running `fuseline serve` on free ports. Leaving its `with` block checks that it stops cleanly.
 
-    def __init__(self, program, *arguments, env=None, prefix=(), command=("serve",)):
+    With `loading`, it waits only until the ports are open. `status` is the exit status to expect.
+    """
+
+    def __init__(self, program, *arguments, env=None, prefix=(), command=("serve",), loading=False, status=0):
+        self.status = status
         wrapper = shlex.split(os.environ.get("FUSELINE_TEST_WRAPPER", ""))
         self.process = subprocess.Popen(
             [*prefix, *wrapper, program, *command, *map(str, arguments)],
@@ -196,8 +219,12 @@ class Server:
         self.reader.start()
         self.pid = self.process.pid
         try:
-            wait_until(lambda: SERVICE in self.log or not self.reader.is_alive(), "the server is ready")
-            ready = re.search(r"ready: gRPC on (\S+), HTTP on (\S+), metrics on (http\S+/metrics)", self.log)
+            # An example call is the last thing that it prints.
+            phase, last = ("loading", "and loading: ") if loading else ("ready", SERVICE)
+            wait_until(lambda: last in self.log or not self.reader.is_alive(), f"the server is {phase}")
+            ready = re.search(
+                rf"{phase}: gRPC on (\S+), HTTP on (\S+), metrics on (http\S+/metrics)", self.log
+            )
             assert ready, f"the server did not start:\n{self.log}"
         except BaseException:
             self.process.kill()
@@ -221,7 +248,7 @@ class Server:
             status = self.wait()
         finally:
             self.process.kill()
-        assert failure or status == 0, f"the server ended with status {status}:\n{self.log}"
+        assert failure or status == self.status, f"the server ended with status {status}:\n{self.log}"
 
     @property
     def log(self):

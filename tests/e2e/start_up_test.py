@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from sample_images import encoded, picture
+from sandboxes import with_cgroup
 from serving import MINILM, PATIENCE, Server, clean_environment, refusal
 
 
@@ -194,9 +195,13 @@ def test_a_downloaded_model_starts_offline(program, run):
         assert client.call("Embed", ["dog"], model=MINILM).model == "mini"
 
 
-def test_pools_follow_the_affinity_mask(program, tiny_bert):
+@pytest.mark.parametrize("limit", ["affinity", "quota"])
+def test_pools_follow_the_limits_on_cpus(program, tiny_bert, tmp_path, limit):
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    if limit == "quota":
+        one_cpu = with_cgroup(tmp_path, {"cpu.max": "150000 100000"})
+
     def threads(*arguments):
-        one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
         with Server(program, tiny_bert, *arguments, prefix=one_cpu) as server, server.client() as client:
             client.embed(["a " * 500] * 4)
             names = [path.read_text() for path in Path(f"/proc/{server.pid}/task").glob("*/comm")]
