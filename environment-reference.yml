@@ -16,6 +16,7 @@ dependencies:
       - grpcio-tools==1.86.0
       - hatchling==1.33.0
       - huggingface-hub==1.33.0
+      - kubernetes-validate==1.37.0
       - langchain-openai==1.7.4
       - llama-index-embeddings-text-embeddings-inference==0.6.0
       - llama-index-postprocessor-tei-rerank==0.6.0

@@ -150,7 +150,7 @@ def test_never_removes_a_folder_that_is_no_environment(machine):
 @pytest.mark.parametrize("failing", ["", "ctest", "python"])
 def test_test_runs_both_suites_and_fails_if_either_does(machine, failing):
     machine.dev("test", status=1 if failing else 0, FAILING=failing)
-    assert machine.installed() == ["build", "reference"]
+    assert machine.installed() == ["build", "deploy", "reference"]
     assert machine.calls("ctest") and machine.calls("python -m pytest")
 
 

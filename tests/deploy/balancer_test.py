@@ -1,0 +1,135 @@
+"""The chart's replicas behind a real Traefik, while they come and go."""
+
+import json
+
+import pytest
+from local_cluster import fetch, new_address
+from serving import Client
+from steady_load import Load
+
+
+class Balancer:
+    """Traefik on port 8000, with nothing that would try a call again."""
+
+    def __init__(self, node, traefik, routes):
+        self.address = new_address()
+        self.endpoint = f"{self.address}:8000"
+        self.file = node.new_folder() / "routes.yaml"
+        self.route(routes)
+        self.process = node.run(
+            traefik,
+            "--global.checkNewVersion=false",
+            "--global.sendAnonymousUsage=false",
+            f"--entryPoints.calls.address={self.endpoint}",
+            f"--entryPoints.traefik.address={self.address}:8080",
+            "--api.insecure=true",
+            "--providers.providersThrottleDuration=10ms",
+            f"--providers.file.filename={self.file}",
+        )
+
+    def route(self, routes):
+        partial = self.file.with_name("partial")
+        partial.write_text(json.dumps(routes))
+        partial.rename(self.file)
+
+    def wait_for(self, kind, pods):
+        """Until it counts that many replicas as up."""
+
+        def healthy():
+            status, body = fetch(self.address, 8080, f"/api/{kind}/services/replicas@file")
+            return (
+                status == 200 and list(json.loads(body).get("serverStatus", {}).values()).count("UP") == pods
+            )
+
+        self.process.wait_until(healthy, f"{pods} replicas were up")
+
+
+def by_call(pods):
+    """As an ingress does: each call goes to the next ready replica, gRPC to one port and HTTP to the other."""
+    probe = pods[0].container["readinessProbe"]["httpGet"]
+    check = {
+        "scheme": "http",
+        "port": pods[0].port(probe["port"]),
+        "path": probe["path"],
+        "interval": "200ms",
+    }
+    routers, services = {}, {}
+    for name, rule, scheme, port in [
+        ("replicas", "PathPrefix(`/fuseline.v1.Inference/`)", "h2c", "grpc"),
+        ("web", "Path(`/embed`)", "http", "http"),
+    ]:
+        routers[name] = {"entryPoints": ["calls"], "rule": rule, "service": name}
+        servers = [{"url": f"{scheme}://{pod.endpoint(port)}"} for pod in pods]
+        services[name] = {"loadBalancer": {"servers": servers, "healthCheck": check}}
+    return {"http": {"routers": routers, "services": services}}
+
+
+def by_connection(pods, port):
+    """As a Service does: a connection stays with the replica that it was given."""
+    router = {"entryPoints": ["calls"], "rule": "HostSNI(`*`)", "service": "replicas"}
+    service = {"loadBalancer": {"servers": [{"address": pod.endpoint(port)} for pod in pods]}}
+    return {"tcp": {"routers": {"replicas": router}, "services": {"replicas": service}}}
+
+
+def restart_under_load(node, traefik, rendered):
+    """Restarts three replicas in turn, and returns the load that ran all the while.
+
+    Their connections should have no age, as docs/kubernetes.md says of such a balancer.
+    """
+    pods = [node.replica(rendered) for _ in range(3)]
+    balancer = Balancer(node, traefik, by_call([pod.ready() for pod in pods]))
+    balancer.wait_for("http", 3)
+    with Load() as load:
+        load.add_grpc(balancer.endpoint, callers=6)
+        load.add_http(balancer.endpoint)
+        load.add_http(balancer.endpoint)
+        for pod in pods:
+            pod.wait_until(lambda pod=pod: pod.served() >= 20, "the old replica had calls")
+            pod.stop()
+            pod.start()
+            pod.ready().wait_until(lambda pod=pod: pod.served() >= 20, "the new replica had calls")
+    return load
+
+
+def test_a_rolling_restart_fails_no_call(node, tool, release):
+    load = restart_under_load(node, tool("traefik"), release(drain={"delay": 3}, maxConnectionAge=0))
+    assert not load.failures
+
+
+def test_without_the_grace_period_it_does(node, tool, release):
+    assert restart_under_load(node, tool("traefik"), release(drain={"delay": 0}, maxConnectionAge=0)).failures
+
+
+@pytest.mark.parametrize("port", ["grpc", "http"])
+def test_a_connections_age_brings_calls_to_a_new_replica(node, tool, release, port):
+    rendered = release(maxConnectionAge=1)
+    old, new = node.replica(rendered), node.replica(rendered)
+    balancer = Balancer(node, tool("traefik"), by_connection([old.ready()], port))
+    balancer.wait_for("tcp", 1)
+    with Load() as load:
+        if port == "grpc":
+            load.add_grpc(balancer.endpoint, callers=4, resend_unsent=True)
+        else:
+            load.add_http(balancer.endpoint)
+        old.wait_until(old.served, "the connection was made")
+        balancer.route(by_connection([old, new.ready()], port))
+        new.wait_until(lambda: new.served() >= 20, "the new replica had calls")
+    assert not load.failures
+
+
+def test_without_an_age_a_new_replica_gets_only_new_connections(node, tool, release):
+    rendered = release(maxConnectionAge=0)
+    old, new = node.replica(rendered), node.replica(rendered)
+    balancer = Balancer(node, tool("traefik"), by_connection([old.ready()], "grpc"))
+    balancer.wait_for("tcp", 1)
+    with Load() as load:
+        load.add_grpc(balancer.endpoint)
+        old.wait_until(old.served, "the connection was made")
+        balancer.route(by_connection([old, new.ready()], "grpc"))
+        balancer.wait_for("tcp", 2)
+        load.wait_for(400)  # Their pauses alone are twice the age of the test above.
+    assert new.served() == 0 and not load.failures
+    for _ in range(2):
+        with Client(balancer.endpoint) as client:
+            client.embed(["a"])
+    assert new.served() == 1
