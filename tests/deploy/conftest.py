@@ -13,7 +13,7 @@ def tool():
     """`tool(name)`: the path of a program. Without it the test skips, or in CI fails."""
 
     def find(name):
-        if path := shutil.which(name):
+        if path := shutil.which(name, path=os.environ.get("FUSELINE_TEST_TOOLS")) or shutil.which(name):
             return path
         give_up = pytest.fail if os.environ.get("FUSELINE_TEST_DEPLOY") else pytest.skip
         return give_up(f"{name} is not on PATH; see docs/development.md")
@@ -38,7 +38,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def release(chart, model):
-    """`release(**values)`: the chart's objects for serving `model`, on one thread and with no grace period."""
+    """`release(**values)`: the chart's objects that serve `model` on one thread, with no grace period."""
     settings = {"threads": 1}
     return functools.partial(chart.render, models=[str(model)], settings=settings, drain={"delay": 0})
 

@@ -1,4 +1,4 @@
-"""A real Prometheus scrapes two loaded replicas, and evaluates the dashboard, the alerts and the autoscaler."""
+"""A real Prometheus scrapes two loaded replicas, and evaluates the dashboard, alerts and autoscaler."""
 
 import json
 import math
