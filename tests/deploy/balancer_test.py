@@ -45,7 +45,7 @@ class Balancer:
 
 
 def by_call(pods):
-    """As an ingress does: each call goes to the next ready replica, gRPC to one port and HTTP to the other."""
+    """As an ingress does: each call goes to the next ready replica, at the port for its protocol."""
     probe = pods[0].container["readinessProbe"]["httpGet"]
     check = {
         "scheme": "http",

@@ -166,3 +166,10 @@ def test_values_that_cannot_work_are_refused(chart, values, message):
 def test_the_chart_has_the_servers_version(bin_dir):
     version = yaml.safe_load((DEPLOY / "helm/Chart.yaml").read_text())["appVersion"]
     assert version in output_of(bin_dir / "fuseline", "--version").split()
+
+
+def test_the_manuals_values_are_taken(chart):
+    (example,) = re.findall(
+        r"```yaml\n(.*?)```", (DEPLOY.parent / "docs/kubernetes.md").read_text(), re.DOTALL
+    )
+    assert {item["kind"] for item in chart.render(**yaml.safe_load(example))} > CUSTOM_KINDS
