@@ -28,7 +28,7 @@ FROM ${BASE} AS runtime
 # /data is writable for group 0 too, in which OpenShift runs its random users. scripts/entrypoint explains setpriv.
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates libcap2-bin \
- && rm -rf /var/lib/apt/lists/* \
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt/* \
  && groupadd --gid 10001 fuseline \
  && useradd --uid 10001 --gid 10001 --no-log-init --create-home --shell /usr/sbin/nologin fuseline \
  && install -d -o 10001 -g 0 -m 775 /data \

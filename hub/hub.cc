@@ -9,14 +9,20 @@
 namespace fuseline {
 namespace {
 
-// For a cache that cannot be written, such as a folder of root's in a container that runs without root.
+// As with a folder of root's in a container that runs without root. If the fallback is no better, the error
+// should name the cache. A refresh is for the cache's own sake.
+bool needs_fallback(const ModelSpec& spec, const FetchOptions& options, const hub::ModelCache& cache) {
+  const std::filesystem::path& fallback = options.settings.fallback_cache;
+  return !options.refresh && !fallback.empty() && !cache.is_writable() &&
+         hub::ModelCache(fallback, spec.id).is_writable();
+}
+
 ModelFolder download_to_fallback(const ModelSpec& spec, FetchOptions options, const hub::ModelCache& cache,
                                  hub::Patience patience) {
   HubSettings& settings = options.settings;
   const std::string warning = text(
       "user {0} cannot write to the cache {1}, so what it lacks of {2} is kept in {3}, which may not last; "
-      "run "
-      "`chown -R {0}` on that cache (for a container, on the host's folder), or run as its owner",
+      "run `chown -R {0}` on that cache (for a container, on the host's folder), or run as its owner",
       getuid(), settings.cache.string(), spec.id, settings.fallback_cache.string());
   settings.cache = settings.fallback_cache;
   const hub::ModelCache fallback(settings.cache, spec.id);
@@ -38,9 +44,7 @@ ModelFolder fetch_model(const ModelSpec& spec, const FetchOptions& options) {
            "{}@{} is not wholly in the cache {}, and HF_HUB_OFFLINE is set; unset it, or name a folder",
            spec.id, spec.revision, options.settings.cache.string());
     }
-    if (!options.refresh && !options.settings.fallback_cache.empty() && !cache.is_writable()) {
-      return download_to_fallback(spec, options, cache, patience);
-    }
+    if (needs_fallback(spec, options, cache)) return download_to_fallback(spec, options, cache, patience);
     const std::string commit = hub::download_model(spec, options, cache, patience);
     return {.path = cache.snapshot(commit), .commit = commit};
   };

@@ -7,7 +7,8 @@
 namespace fuseline::gpu {
 namespace {
 
-// Where the loader finds it, or else where the build did.
+// Where the loader finds it, which looks first among an installed program's own libraries, or else where the
+// build did.
 void* open_library() {
   const std::string name = text("libnvjpeg.so.{}", NVJPEG_VER_MAJOR);
   for (const std::string& path : {name, FUSELINE_NVJPEG_FOLDER "/" + name}) {

@@ -58,6 +58,11 @@ def test_a_cached_model_needs_no_fallback(client, fuseline):
     assert not (client.home / "spare").exists()
 
 
+def test_the_cache_is_named_if_the_fallback_cannot_be_written_either(client, fuseline):
+    (client.home / "spare").mkdir(mode=0o555)
+    assert f"cannot write {client.cache}/" in fuseline("--model-id", MODEL, "--fallback-cache", "spare")
+
+
 def test_download_fills_the_cache_itself_or_fails(client, fuseline):
     assert "Permission denied" in fuseline("download", MODEL, FUSELINE_FALLBACK_CACHE="spare")
     assert not (client.home / "spare").exists()
