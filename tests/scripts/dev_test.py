@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BASIC_TOOLS = "bash cat chmod cp cut dirname env flock grep head mkdir mv nproc readlink rm rmdir sed sha256sum sort tail"
+BASIC_TOOLS = (
+    "bash cat chmod cp cut dirname env flock grep head mkdir mv nproc readlink rm rmdir sed sha256sum "
+    "sort tail"
+)
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 H100 = "9.0, 580.65.06, NVIDIA H100 80GB HBM3"
 T4 = "7.5, 580.65.06, Tesla T4"
