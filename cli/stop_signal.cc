@@ -39,7 +39,14 @@ StopSignal::~StopSignal() {
 void wait_for_stop(const std::stop_token& stop, TimePoint deadline) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_until(lock, stop, deadline, [] { return false; });
+  std::condition_variable_any sleep;
+  // Built against an old glibc, `wait_until` converts to the system's clock. kNoDeadline overflows there, and
+  // the wait would spin.
+  if (deadline == kNoDeadline) {
+    sleep.wait(lock, stop, [] { return false; });
+  } else {
+    sleep.wait_until(lock, stop, deadline, [] { return false; });
+  }
 }
 
 }  // namespace fuseline
