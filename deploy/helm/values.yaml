@@ -27,10 +27,11 @@ resources:
 
 # All in seconds.
 drain:
-  delay: 10 # A stopping replica serves on for this long, while balancers learn that it is going.
+  delay: 30 # A stopping replica serves on for this long, while balancers and connections leave it.
   timeout: 25 # Then accepted calls get this long.
-# Clients then connect again, and so find new replicas. 0 is for ever, which suits a proxy that balances by call.
-maxConnectionAge: 300
+# Clients then connect again, which takes them to new replicas and, if it is well under `drain.delay`, off
+# stopping ones. 0 is for ever, which suits a proxy that balances by call.
+maxConnectionAge: 20
 
 strategy:
   type: RollingUpdate

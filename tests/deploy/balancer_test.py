@@ -1,6 +1,8 @@
 """The chart's replicas behind a real Traefik, while they come and go."""
 
+import contextlib
 import json
+import re
 
 import pytest
 from local_cluster import fetch, new_address
@@ -33,15 +35,14 @@ class Balancer:
         partial.rename(self.file)
 
     def wait_for(self, kind, pods):
-        """Until it counts that many replicas as up."""
+        """Until these are the replicas that it takes to be up."""
 
-        def healthy():
+        def taken():
             status, body = fetch(self.address, 8080, f"/api/{kind}/services/replicas@file")
-            return (
-                status == 200 and list(json.loads(body).get("serverStatus", {}).values()).count("UP") == pods
-            )
+            servers = json.loads(body).get("serverStatus", {}) if status == 200 else {}
+            return {re.search(r"127[.\d]+", server)[0] for server, state in servers.items() if state == "UP"}
 
-        self.process.wait_until(healthy, f"{pods} replicas were up")
+        self.process.wait_until(lambda: taken() == {pod.address for pod in pods}, "the replicas were up")
 
 
 def by_call(pods):
@@ -78,7 +79,7 @@ def restart_under_load(node, traefik, rendered):
     """
     pods = [node.replica(rendered) for _ in range(3)]
     balancer = Balancer(node, traefik, by_call([pod.ready() for pod in pods]))
-    balancer.wait_for("http", 3)
+    balancer.wait_for("http", pods)
     with Load() as load:
         load.add_grpc(balancer.endpoint, callers=6)
         load.add_http(balancer.endpoint)
@@ -100,36 +101,52 @@ def test_without_the_grace_period_it_does(node, tool, release):
     assert restart_under_load(node, tool("traefik"), release(drain={"delay": 0}, maxConnectionAge=0)).failures
 
 
-@pytest.mark.parametrize("port", ["grpc", "http"])
-def test_a_connections_age_brings_calls_to_a_new_replica(node, tool, release, port):
-    rendered = release(maxConnectionAge=1)
+@contextlib.contextmanager
+def pinned_load(node, traefik, rendered, port):
+    """Load on one connection, to the old of two replicas. The balancer does not know of the new one yet."""
     old, new = node.replica(rendered), node.replica(rendered)
-    balancer = Balancer(node, tool("traefik"), by_connection([old.ready()], port))
-    balancer.wait_for("tcp", 1)
+    balancer = Balancer(node, traefik, by_connection([old.ready()], port))
+    balancer.wait_for("tcp", [old])
     with Load() as load:
         if port == "grpc":
             load.add_grpc(balancer.endpoint, callers=4, resend_unsent=True)
         else:
             load.add_http(balancer.endpoint)
         old.wait_until(old.served, "the connection was made")
-        balancer.route(by_connection([old, new.ready()], port))
-        new.wait_until(lambda: new.served() >= 20, "the new replica had calls")
+        yield balancer, old, new.ready(), load
     assert not load.failures
 
 
+@pytest.mark.parametrize("port", ["grpc", "http"])
+def test_a_connections_age_brings_calls_to_a_new_replica(node, tool, release, port):
+    with pinned_load(node, tool("traefik"), release(maxConnectionAge=1), port) as (balancer, old, new, _):
+        balancer.route(by_connection([old, new], port))
+        new.wait_until(lambda: new.served() >= 20, "the new replica had calls")
+
+
 def test_without_an_age_a_new_replica_gets_only_new_connections(node, tool, release):
-    rendered = release(maxConnectionAge=0)
-    old, new = node.replica(rendered), node.replica(rendered)
-    balancer = Balancer(node, tool("traefik"), by_connection([old.ready()], "grpc"))
-    balancer.wait_for("tcp", 1)
-    with Load() as load:
-        load.add_grpc(balancer.endpoint)
-        old.wait_until(old.served, "the connection was made")
-        balancer.route(by_connection([old, new.ready()], "grpc"))
-        balancer.wait_for("tcp", 2)
-        load.wait_for(400)  # Their pauses alone are twice the age of the test above.
-    assert new.served() == 0 and not load.failures
+    with pinned_load(node, tool("traefik"), release(maxConnectionAge=0), "grpc") as (
+        balancer,
+        old,
+        new,
+        load,
+    ):
+        balancer.route(by_connection([old, new], "grpc"))
+        balancer.wait_for("tcp", [old, new])
+        load.wait_for(1600)  # Their pauses alone are twice the age of the test above.
+        assert new.served() == 0
     for _ in range(2):
         with Client(balancer.endpoint) as client:
             client.embed(["a"])
     assert new.served() == 1
+
+
+# HTTP's connections need no age, since each reply of the grace period closes its own.
+@pytest.mark.parametrize(("port", "age"), [("grpc", 2), ("http", 0)])
+def test_connections_leave_a_stopping_replica_in_time(node, tool, release, port, age):
+    rendered = release(maxConnectionAge=age, drain={"delay": 4})
+    with pinned_load(node, tool("traefik"), rendered, port) as (balancer, old, new, _):
+        balancer.route(by_connection([new], port))
+        balancer.wait_for("tcp", [new])
+        old.stop()
+        new.wait_until(lambda: new.served() >= 20, "the new replica had calls")

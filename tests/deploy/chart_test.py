@@ -124,6 +124,14 @@ def test_kubernetes_waits_for_the_whole_drain(chart):
     assert chart.render(drain={"delay": 40, "timeout": 300}).pod()["terminationGracePeriodSeconds"] > 340
 
 
+@pytest.mark.parametrize(
+    ("values", "warns"), [({}, False), ({"maxConnectionAge": 0}, False), ({"maxConnectionAge": 300}, True)]
+)
+def test_the_notes_warn_of_connections_that_outlast_the_grace_period(chart, values, warns):
+    notes = chart.run("install", "--dry-run=client", "fuseline", **values).split("NOTES:")[1]
+    assert ("can outlast drain.delay" in notes) == ("Raise drain.delay to 335," in notes) == warns
+
+
 def test_a_new_setting_replaces_the_pods(chart, plain):
     changed = chart.render(settings={"max_queued_bytes": 4_000_000_000})
     assert repr(config_of(changed)["max-queued-bytes"]) == "4000000000"  # Helm likes to write 4e+09.
