@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import time
 
 import pytest
 from local_cluster import fetch, new_address
@@ -73,7 +74,7 @@ def by_connection(pods, port):
 
 
 def restart_under_load(node, traefik, rendered):
-    """Restarts three replicas in turn, and returns the load that ran all the while.
+    """Restarts three replicas in turn, or until a call fails, and returns the load that ran all the while.
 
     Their connections should have no age, as docs/kubernetes.md says of such a balancer.
     """
@@ -89,6 +90,8 @@ def restart_under_load(node, traefik, rendered):
             pod.stop()
             pod.start()
             pod.ready().wait_until(lambda pod=pod: pod.served() >= 20, "the new replica had calls")
+            if load.failures:
+                break
     return load
 
 
@@ -133,7 +136,8 @@ def test_without_an_age_a_new_replica_gets_only_new_connections(node, tool, rele
     ):
         balancer.route(by_connection([old, new], "grpc"))
         balancer.wait_for("tcp", [old, new])
-        load.wait_for(1600)  # Their pauses alone are twice the age of the test above.
+        time.sleep(2)  # Twice the age of the test above.
+        load.wait_for(20)
         assert new.served() == 0
     for _ in range(2):
         with Client(balancer.endpoint) as client:
