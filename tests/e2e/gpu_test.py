@@ -175,8 +175,8 @@ def test_a_t5_that_overflows_fp16_is_finite_and_matches(program, tmp_path):
     task_checkpoints.write_encoder(tmp_path, transformers.AutoModelForTextEncoding, "t5", d_ff=128, d_kv=32)
     weights = safetensors.torch.load_file(tmp_path / "model.safetensors")
     # As in trained T5s, the weights fit fp16, and the residual stream does not.
-    for part in ("wi", "wo"):
-        weights[f"encoder.block.1.layer.1.DenseReluDense.{part}.weight"] *= 1000
+    for name, matrix in weights.items():
+        matrix *= 1000 if ".0.layer.1.DenseReluDense." in name else 1
     safetensors.torch.save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
     reference = SentenceTransformer(str(tmp_path), device="cpu")
     expected = reference.encode(texts)
