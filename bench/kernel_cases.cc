@@ -34,12 +34,17 @@ constexpr std::array<LinearSize, 6> kLinearSizes = {{
 }};
 
 constexpr int kAttentionSets = 4;
-constexpr std::array<AttentionSize, 5> kAttentionSizes = {{
+constexpr std::array<AttentionSize, 10> kAttentionSizes = {{
     {256, 12, 128, 64},
     {128, 12, 197, 64},
     {64, 12, 512, 64},
     {256, 12, 128, 32},
     {32, 32, 1024, 32},
+    {2, 8, 77, 40},
+    {2, 8, 4096, 40},
+    {2, 8, 4096, 128},
+    {2, 8, 9216, 128},
+    {2, 8, 4096, 160},
 }};
 
 // `count` matrices of `size` values, as windows on `storage` that start at different places.

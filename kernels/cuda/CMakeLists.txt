@@ -37,8 +37,7 @@ add_kernels("${portable_flags}" ../gpu/norm.cu ../gpu/pool.cu ../gpu/resize.cu p
 if("90a" IN_LIST architectures)
   add_kernels(-gencode=arch=compute_90a,code=sm_90a sm90/attention.cu sm90/gemm.cu sm90/gemm_bytes.cu)
   target_sources(fuseline_kernels PRIVATE sm90/tensor_map.cc)
-  set_property(SOURCE device.cc paths.cc TARGET_DIRECTORY fuseline_kernels APPEND PROPERTY COMPILE_DEFINITIONS
-    FUSELINE_SM90)
+  set_property(SOURCE paths.cc TARGET_DIRECTORY fuseline_kernels APPEND PROPERTY COMPILE_DEFINITIONS FUSELINE_SM90)
 endif()
 list(JOIN architectures ", " names)
 set_property(SOURCE device.cc TARGET_DIRECTORY fuseline_kernels APPEND PROPERTY COMPILE_DEFINITIONS

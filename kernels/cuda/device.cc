@@ -33,7 +33,7 @@ Gpu describe_gpu(int index, const Hardware& hardware, CudaKernels kernels) {
          "--device cpu",
          has, FUSELINE_CUDA_ARCHITECTURES);
   }
-  const bool hopper = kBuiltForHopper && code == 90 && kernels == CudaKernels::kAuto;
+  const bool hopper = built_for_hopper() && code == 90 && kernels == CudaKernels::kAuto;
   DeviceInfo info = {
       .id = text("cuda:{}", index),
       .name = name,

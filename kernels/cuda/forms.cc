@@ -20,12 +20,15 @@ int64_t count_reads(const Pass& pass, const Value& value, int columns) {
   return count;
 }
 
+bool quantizes(const Step& step, const Value& value) {
+  const Linear* product = byte_product(step);
+  return product != nullptr && product->in.id == value.id;
+}
+
 // Then its norm needs a kernel anyway, and no moments.
 bool is_read_only_as_bytes(const Pass& pass, const Value& value) {
-  const auto products = std::ranges::count_if(pass.steps(), [&](const Step& step) {
-    const auto* linear = std::get_if<Linear>(&step.op);
-    return linear != nullptr && linear->quantization && linear->in.id == value.id;
-  });
+  const auto products =
+      std::ranges::count_if(pass.steps(), [&](const Step& step) { return quantizes(step, value); });
   return products > 0 && products == count_reads(pass, value, value.columns);
 }
 
@@ -66,19 +69,18 @@ bool can_store_bytes(const Step& step, const Form& form, Scales scales, bool onl
 }
 
 // The value's first reader, if that is an 8-bit product of it that every batch runs. Otherwise -1.
-int first_quantizer(const Pass& pass, const Value& value) {
+int first_quantizer(const Pass& pass, const std::vector<bool>& optional, const Value& value) {
   const auto first = std::ranges::find_if(pass.steps(), [&](const Step& step) {
     return std::ranges::count(step.reads(), value.id, &Value::id) > 0;
   });
-  const auto* linear = first != pass.steps().end() ? std::get_if<Linear>(&first->op) : nullptr;
-  const bool quantizes = linear != nullptr && linear->quantization && linear->in.id == value.id;
-  return quantizes && !pass.optional_steps()[first->out.id] ? first->out.id : -1;
+  return first != pass.steps().end() && quantizes(*first, value) && !optional[first->out.id] ? first->out.id
+                                                                                             : -1;
 }
 
 void choose_byte_makers(const Pass& pass, std::vector<Form>& forms) {
   for (const Step& step : pass.steps()) {
-    const auto* linear = std::get_if<Linear>(&step.op);
-    if (linear == nullptr || !linear->quantization) continue;
+    const Linear* linear = byte_product(step);
+    if (linear == nullptr) continue;
     const Step& maker = pass.steps()[linear->in.id];
     const auto* norm = std::get_if<Norm>(&maker.op);
     const int columns = norm != nullptr ? norm->in.columns : maker.out.columns;  // Not the sum beside them.
@@ -93,7 +95,13 @@ void choose_byte_makers(const Pass& pass, std::vector<Form>& forms) {
 
 }  // namespace
 
+const Linear* byte_product(const Step& step) {
+  const auto* linear = std::get_if<Linear>(&step.op);
+  return linear != nullptr && linear->quantization ? linear : nullptr;
+}
+
 std::vector<Form> choose_forms(const Pass& pass) {
+  const std::vector<bool> optional = pass.optional_steps();
   std::vector<Form> forms;
   for (const Step& step : pass.steps()) {
     forms.push_back({.owner = step.out.id});
@@ -112,7 +120,7 @@ std::vector<Form> choose_forms(const Pass& pass) {
         all_readers_apply_norm(pass, step.out, *weights)) {
       forms.back() = {.owner = maker->out.id, .pending = weights};
       forms[maker->out.id].has_moments = true;
-      if (maker == &step) forms.back().measured_by = first_quantizer(pass, step.out);
+      if (maker == &step) forms.back().measured_by = first_quantizer(pass, optional, step.out);
     }
   }
   choose_byte_makers(pass, forms);

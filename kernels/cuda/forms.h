@@ -17,6 +17,9 @@ struct Form {
   bool only_bytes = false;   // And nothing reads those columns in 16 bits.
 };
 
+// The step's op if that is an 8-bit product, or else null.
+const Linear* byte_product(const Step& step);
+
 // One a step. A norm is left pending wherever the GEMM before it and all its readers can take it over. An
 // 8-bit product whose input is not stored for it runs a kernel first, which also applies a pending norm.
 std::vector<Form> choose_forms(const Pass& pass);

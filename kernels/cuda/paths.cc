@@ -2,6 +2,14 @@
 
 namespace fuseline::gpu {
 
+#ifdef FUSELINE_SM90
+constexpr bool kBuiltForHopper = true;
+#else
+constexpr bool kBuiltForHopper = false;
+#endif
+
+bool built_for_hopper() { return kBuiltForHopper; }
+
 void gemm(const Launch& launch, const GemmArgs& args) {
   if constexpr (kBuiltForHopper) {
     if (launch.path == Path::kSm90) return (args.in_bytes ? sm90::gemm_of_bytes : sm90::gemm)(launch, args);

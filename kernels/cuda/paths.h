@@ -19,10 +19,6 @@ void gemm_of_bytes(const Launch& launch, const GemmArgs& args);
 void attention(const Launch& launch, const AttentionArgs& args);
 }  // namespace sm90
 
-#ifdef FUSELINE_SM90
-constexpr bool kBuiltForHopper = true;
-#else
-constexpr bool kBuiltForHopper = false;
-#endif
+bool built_for_hopper();
 
 }  // namespace fuseline::gpu

@@ -40,8 +40,8 @@ Placement::Placement(const Pass& pass, const BatchRules& rules, bool guarded) : 
       reserve({0, parts, parts, value.rows, kMomentRows, sizeof(float2)}, value.id, last[value.id]);
 
     bytes_of_.push_back(uses.size());
-    const auto* linear = std::get_if<Linear>(&step.op);
-    if (linear == nullptr || !linear->quantization) continue;
+    const Linear* linear = byte_product(step);
+    if (linear == nullptr) continue;
     const Value& in = linear->in;
     const int stored = forms_[in.id].bytes_for == value.id ? in.id : value.id;
     reserve({0, in.columns, round_up(in.columns, kVectorBytes), in.rows, 1, 1}, stored, value.id);

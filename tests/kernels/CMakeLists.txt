@@ -14,7 +14,7 @@ if(FUSELINE_CPU)
 endif()
 if(FUSELINE_CUDA)
   find_package(CUDAToolkit REQUIRED)
-  target_sources(kernels_test PRIVATE cuda_plan_test.cc direct_test.cc)
+  target_sources(kernels_test PRIVATE cuda_device_test.cc cuda_plan_test.cc direct_test.cc)
   target_link_libraries(kernels_test PRIVATE CUDA::toolkit)
 endif()
 
