@@ -149,6 +149,15 @@ void add_masks_for_head_size(std::vector<Case>& cases, int size) {
              {100});
 }
 
+// Hopper has a main loop of its own for them, which takes 128 or 96 keys at a time.
+void add_wide_head_cases(std::vector<Case>& cases, int size) {
+  const auto name = [&](std::string_view what) { return text("attention_{}_{}", size, what); };
+  add_masked(cases, "small_" + name("blocks"), {.size = size, .heads = 1}, {1, 97, 270}, {{}});
+  add_masked(cases, name("blocks"), {.size = size, .key_heads = 1},
+             {95, 96, 97, 191, 192, 193, 256, 385, 700}, {{}}, {90});
+  cases.push_back({name("drifting_scores"), [=](Draft& d) { drifting_scores(d, size); }});
+}
+
 void add_mask_cases(std::vector<Case>& cases) {
   for (const int size : {32, 40, 64, 72, 80, 128, 160, 256}) add_masks_for_head_size(cases, size);
   const std::vector<Mask> each{{.causal = true}, {.reach = 20}, {.reach = 70, .bias_reach = 9}};
@@ -171,6 +180,7 @@ void add_mask_cases(std::vector<Case>& cases) {
 void add_attention_cases(std::vector<Case>& cases) {
   add_mask_cases(cases);
   for (const int size : {32, 64}) add_for_head_size(cases, size);
+  for (const int size : {128, 160}) add_wide_head_cases(cases, size);
   for (const int size : {1, 8, 26, 80, 128}) {
     cases.push_back({text("attention_{}_ragged", size), [=](Draft& d) {
                        write_attention(d, {.size = size, .heads = 3}, {1, 9, 33, 16, 70, 260});

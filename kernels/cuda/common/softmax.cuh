@@ -18,6 +18,15 @@ __device__ __forceinline__ float fast_exp2(float x) {
 // Score i lies in the thread's row i / 2 % 2, this many keys after its first.
 constexpr int key_of_score(int i) { return i / 4 * 8 + i % 2; }
 
+template <int kScores>
+__device__ __forceinline__ void mask_end(float (&scores)[kScores], int keys) {
+  const int limit = keys - static_cast<int>(threadIdx.x % 4 * 2);
+#pragma unroll
+  for (int i = 0; i < kScores; ++i) {
+    if (key_of_score(i) >= limit) scores[i] = -INFINITY;
+  }
+}
+
 // `distance` is that of the thread's first key from its first query. The second query is 8 places on.
 __device__ __forceinline__ void mask_scores(float (&scores)[kKeysABlock / 2], int distance,
                                             KeyWindow window) {
@@ -61,13 +70,23 @@ struct RunningSoftmax {
   template <bool kPartial, int kPanels, int kOut>
   __device__ __forceinline__ void update(float (&scores)[kKeysABlock / 2], int keys, float scale,
                                          uint32_t (&weights)[kKeySteps][4], float (&out)[kPanels][kOut]) {
-    float block_peak[2] = {-INFINITY, -INFINITY};
-    const int limit = keys - static_cast<int>(threadIdx.x % 4 * 2);
+    const auto rescale = [&](const float (&shrink)[2]) {
 #pragma unroll
-    for (int i = 0; i < kKeysABlock / 2; ++i) {
-      if (kPartial && key_of_score(i) >= limit) scores[i] = -INFINITY;
-      block_peak[i / 2 % 2] = fmaxf(block_peak[i / 2 % 2], scores[i]);
-    }
+      for (int i = 0; i < kPanels * kOut; ++i) out[i / kOut][i % kOut] *= shrink[i / 2 % 2];
+    };
+    weigh<kPartial>(scores, keys, scale, rescale,
+                    [&](int i, float low, float high) { weights[i / 4][i % 4] = pack<T>(low, high); });
+  }
+
+  // The same through callbacks. The whole warp calls `rescale` with its rows' factors if a peak moves, and
+  // then `emit` with each pair of weights.
+  template <bool kPartial, int kScores, typename Rescale, typename Emit>
+  __device__ __forceinline__ void weigh(float (&scores)[kScores], int keys, float scale, Rescale rescale,
+                                        Emit emit) {
+    if constexpr (kPartial) mask_end(scores, keys);
+    float block_peak[2] = {-INFINITY, -INFINITY};
+#pragma unroll
+    for (int i = 0; i < kScores; ++i) block_peak[i / 2 % 2] = fmaxf(block_peak[i / 2 % 2], scores[i]);
 
     // Weights may reach 2^kSlack, so that after the first block a row's peak seldom has to move.
     constexpr float kSlack = 6;
@@ -88,15 +107,14 @@ struct RunningSoftmax {
         peak[h] = higher;
         total[h] *= shrink[h];
       }
-#pragma unroll
-      for (int i = 0; i < kPanels * kOut; ++i) out[i / kOut][i % kOut] *= shrink[i / 2 % 2];
+      rescale(shrink);
     }
 
 #pragma unroll
-    for (int step = 0; step < kKeySteps; ++step) {
+    for (int step = 0; step < kScores / 8; ++step) {
       if (kPartial && step > 0 && step * kKeysAStep >= keys) {
 #pragma unroll
-        for (uint32_t& pair : weights[step]) pair = 0;
+        for (int i = 0; i < 4; ++i) emit(4 * step + i, 0, 0);
         continue;
       }
 #pragma unroll
@@ -104,7 +122,7 @@ struct RunningSoftmax {
         const float low = fast_exp2(fmaf(scores[8 * step + 2 * i], scale, -peak[i % 2]));
         const float high = fast_exp2(fmaf(scores[8 * step + 2 * i + 1], scale, -peak[i % 2]));
         total[i % 2] += low + high;
-        weights[step][i] = pack<T>(low, high);
+        emit(4 * step + i, low, high);
       }
     }
   }

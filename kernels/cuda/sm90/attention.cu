@@ -7,6 +7,7 @@
 #include "kernels/cuda/common/softmax.cuh"
 #include "kernels/cuda/paths.h"
 #include "kernels/cuda/sm90/attention_layout.cuh"
+#include "kernels/cuda/sm90/attention_overlapped.cuh"
 #include "kernels/cuda/sm90/wgmma.cuh"
 
 namespace fuseline::gpu::sm90 {
@@ -50,14 +51,23 @@ __device__ __forceinline__ void feed(const Maps& maps, const ItemWalk<Shape>& wa
     queries.full().arrive_expecting(Shape::kQueryBytes);
     load_head<Shape, Shape::kQueries>(shared + queries.stage * Shape::kQueryBytes, maps.q, head,
                                       tile.first_query, tile.queries, queries.full());
-    for (int key = 0; key < tile.keys; key += kKeysABlock, keys.advance()) {
-      const uint32_t to = shared + Shape::kKeysAt + keys.stage * 2 * Shape::kKeyBytes;
-      const int rows = min(tile.keys - key, kKeysABlock);
-      keys.wait_until_empty();
-      keys.full().arrive_expecting(2 * Shape::kKeyBytes);
-      load_head<Shape, kKeysABlock>(to, maps.k, key_head, tile.first_key + key, rows, keys.full());
-      load_head<Shape, kKeysABlock>(to + Shape::kKeyBytes, maps.v, key_head, tile.first_key + key, rows,
-                                    keys.full());
+    for (int key = 0; key < tile.keys; key += Shape::kKeys) {
+      const int rows = min(tile.keys - key, Shape::kKeys);
+      const auto fill_stage = [&](const auto&... from) {
+        uint32_t to = shared + Shape::kKeysAt + keys.stage * Shape::kStageBytes;
+        keys.wait_until_empty();
+        keys.full().arrive_expecting(Shape::kStageBytes);
+        ((load_head<Shape, Shape::kKeys>(to, from, key_head, tile.first_key + key, rows, keys.full()),
+          to += Shape::kKeyBytes),
+         ...);
+        keys.advance();
+      };
+      if constexpr (Shape::kOverlapped) {
+        fill_stage(maps.k);
+        fill_stage(maps.v);
+      } else {
+        fill_stage(maps.k, maps.v);
+      }
     }
   }
 }
@@ -104,7 +114,7 @@ __device__ __forceinline__ void attend(const ItemWalk<Shape>& walk, const uint8_
     RunningSoftmax<T> softmax;
     float out[Shape::kPanels][kPanelColumns / 2] = {};
     for (int left = key_count; left > 0; left -= kKeysABlock, keys.advance()) {
-      const Operand k = Operand::at(shared + Shape::kKeysAt + keys.stage * 2 * Shape::kKeyBytes + head_bytes);
+      const Operand k = Operand::at(shared + Shape::kKeysAt + keys.stage * Shape::kStageBytes + head_bytes);
       const int distance = end_distance - left;
       keys.wait_until_full();
       if (Shape::kDistances &&
@@ -174,7 +184,11 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksAtOnce)
 
   if (warp < kAttendingWarps) {
     if constexpr (Shape::kLendsRegisters) grow_registers<232>();
-    attend<T>(walk, memory, queries, keys, warp, head_size);
+    if constexpr (Shape::kOverlapped) {
+      attend_overlapped<T>(walk, memory, queries, keys, warp, head_size);
+    } else {
+      attend<T>(walk, memory, queries, keys, warp, head_size);
+    }
   } else {
     if constexpr (Shape::kLendsRegisters) shrink_registers<40>();
     if (warp == kAttendingWarps && elect()) feed(maps, walk, memory, queries, keys, backwards);
@@ -186,8 +200,8 @@ void run(const Launch& launch, const AttentionArgs& args, int head_size) {
   const auto map = [&](const Matrix& matrix, int rows, int tile_rows) {
     return ragged_tile_map(matrix, rows, tile_rows, Shape::kTwoHeads ? matrix.columns : head_size);
   };
-  const Maps maps = {map(args.q, args.query_rows, Shape::kQueries), map(args.k, args.key_rows, kKeysABlock),
-                     map(args.v, args.key_rows, kKeysABlock)};
+  const Maps maps = {map(args.q, args.query_rows, Shape::kQueries), map(args.k, args.key_rows, Shape::kKeys),
+                     map(args.v, args.key_rows, Shape::kKeys)};
   const int64_t items = int64_t{args.tile_count.most} * ceil_div(args.heads, Shape::kHeadsAnItem);
   const Grid grid = {
       static_cast<int>(std::min<int64_t>(items, Shape::kBlocksAtOnce * launch.multiprocessors)),
@@ -205,9 +219,10 @@ void attention(const Launch& launch, const AttentionArgs& args) {
   const auto chosen =
       size == 32    ? (distances ? run<AttentionShape<32, true>> : run<AttentionShape<32, false>>)
       : size <= 64  ? (distances ? run<AttentionShape<64, true>> : run<AttentionShape<64, false>>)
-      : size <= 128 ? run<AttentionShape<128, true>>
-      : size <= 192 ? run<AttentionShape<192, true>>
-                    : run<AttentionShape<256, true>>;
+      : size <= 128 ? (distances ? run<AttentionShape<128, true>> : run<AttentionShape<128, false>>)
+      : size <= 160 && !distances ? run<AttentionShape<160, false>>
+      : size <= 192               ? run<AttentionShape<192, true>>
+                                  : run<AttentionShape<256, true>>;
   chosen(launch, args, size);
 }
 

@@ -24,21 +24,27 @@ struct AttentionShape {
   static constexpr bool kTwoHeads = kHeadSize < kTileColumns;
   static constexpr int kHeadsAnItem = kTwoHeads ? 2 : 1;
   static constexpr int kQueries = queries_a_tile(Path::kSm90, kHeadSize);
-  static constexpr bool kLendsRegisters = kHeadSize > 128;  // Only a whole warpgroup can give its own away.
+  // Such a shape has the main loop of attention_overlapped.cuh, and as many keys a block as registers allow.
+  static constexpr bool kOverlapped = kHeadSize >= 128 && !kDistances;
+  static constexpr int kKeys = !kOverlapped ? kKeysABlock : kHeadSize == 128 ? 128 : 96;
+  static constexpr bool kLendsRegisters =
+      kHeadSize > 128 || kOverlapped;  // Only a whole warpgroup can give its own away.
   static constexpr int kThreads = kAttendingWarps * kLanes + (kLendsRegisters ? kWarpgroup : kLanes);
 
   // Matrices lie in panels of 64 columns. Wider results leave registers for only one block.
   static constexpr int kPanels = ceil_div(kHeadSize, kTileColumns);
   static constexpr int kBlocksAtOnce = kPanels == 1 ? 2 : 1;
   static constexpr int kQueryPanelBytes = kQueries * kTileRowBytes;
-  static constexpr int kKeyPanelBytes = kKeysABlock * kTileRowBytes;
+  static constexpr int kKeyPanelBytes = kKeys * kTileRowBytes;
   static constexpr int kQueryBytes = kPanels * kQueryPanelBytes;
-  static constexpr int kKeyBytes = kPanels * kKeyPanelBytes;  // A stage has as many of values after them.
+  static constexpr int kKeyBytes = kPanels * kKeyPanelBytes;
+  // A stage has a block's keys and then its values, or if overlapped one of the two.
+  static constexpr int kStageBytes = (kOverlapped ? 1 : 2) * kKeyBytes;
 
   static constexpr int kQueryStages = kPanels <= 2 ? 2 : 1;
-  static constexpr int kKeyStages = kPanels <= 2 ? 4 : 2;
+  static constexpr int kKeyStages = kPanels <= 2 || kOverlapped ? 4 : 2;
   static constexpr int kKeysAt = kQueryStages * kQueryBytes;
-  static constexpr int kBarriersAt = kKeysAt + kKeyStages * 2 * kKeyBytes;
+  static constexpr int kBarriersAt = kKeysAt + kKeyStages * kStageBytes;
   static constexpr int kItemsAt = kBarriersAt + (kQueryStages + kKeyStages) * Ring::kBytesAStage;
   static constexpr int kSharedBytes = kItemsAt + kQueryStages * sizeof(Item);
 };

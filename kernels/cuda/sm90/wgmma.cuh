@@ -37,7 +37,8 @@ __device__ __forceinline__ void wait_for_products() {
 #define FUSELINE_AT16(c, i) FUSELINE_D4(c, i), FUSELINE_D4(c, i + 4), FUSELINE_D4(c, i + 8), FUSELINE_D4(c, i + 12)
 #define FUSELINE_D16(c) FUSELINE_AT16(c, 0)
 #define FUSELINE_D32(c) FUSELINE_D16(c), FUSELINE_AT16(c, 16)
-#define FUSELINE_D64(c) FUSELINE_D32(c), FUSELINE_AT16(c, 32), FUSELINE_AT16(c, 48)
+#define FUSELINE_D48(c) FUSELINE_D32(c), FUSELINE_AT16(c, 32)
+#define FUSELINE_D64(c) FUSELINE_D48(c), FUSELINE_AT16(c, 48)
 #define FUSELINE_D96(c) FUSELINE_D64(c), FUSELINE_AT16(c, 64), FUSELINE_AT16(c, 80)
 #define FUSELINE_D128(c) FUSELINE_D96(c), FUSELINE_AT16(c, 96), FUSELINE_AT16(c, 112)
 #define FUSELINE_R16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
@@ -65,9 +66,10 @@ __device__ __forceinline__ void wait_for_products() {
 // Both from shared memory, with the summed index along their rows: b is stored [n, 16].
 template <typename T, typename Sum, int kCount>
 __device__ __forceinline__ void multiply(Sum (&d)[kCount], Operand a, Operand b, bool keep = true) {
-  static_assert(kCount == 32 || kCount == 64 || kCount == 96 || kCount == 128);
+  static_assert(kCount == 32 || kCount == 48 || kCount == 64 || kCount == 96 || kCount == 128);
 #define FUSELINE_IN "l"(a.descriptor()), "l"(b.descriptor()), "r"(int{keep})
   FUSELINE_WGMMA(64, 32, "%34", "%32, %33");
+  FUSELINE_WGMMA(96, 48, "%50", "%48, %49");
   FUSELINE_WGMMA(128, 64, "%66", "%64, %65");
   FUSELINE_WGMMA(192, 96, "%98", "%96, %97");
   FUSELINE_WGMMA(256, 128, "%130", "%128, %129");
