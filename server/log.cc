@@ -44,7 +44,7 @@ class LibrarySink final : public absl::LogSink {
     const bool minor =
         entry.log_severity() == absl::LogSeverity::kInfo || entry.source_basename() == "wire_format_lite.cc";
     const std::string_view words = verbatim_ ? std::string_view(entry.text_message())
-                                             : "a library's message, which GRPC_VERBOSITY=error would show";
+                                             : "a library's message, which GRPC_VERBOSITY=info would show";
     write_log(minor ? LogLevel::kDebug : LogLevel::kWarning,
               text("{}:{}: {}", std::string_view(entry.source_basename()), entry.source_line(), words));
   }

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -172,6 +173,15 @@ def test_a_leaving_server_serves_but_is_not_ready(program, tiny_bert):
         reply = server.post("/embed", {"inputs": "a", "normalize": False})
         assert reply.headers["Connection"] == "close"
         np.testing.assert_array_equal(np.float32(reply.result), client.embed(["a"]))
+
+
+def test_the_main_thread_sleeps_until_a_signal(server):
+    def ticks():
+        return sum(map(int, Path(f"/proc/{server.pid}/task/{server.pid}/stat").read_text().split()[13:15]))
+
+    before = ticks()
+    time.sleep(0.5)
+    assert ticks() <= before + 1
 
 
 def test_the_delay_is_followed_by_the_drain(program, tiny_bert):

@@ -118,7 +118,7 @@ def test_callers_write_nothing_into_the_log_or_the_labels(program, tiny_bert, ti
     for protocol in ("native_grpc", "native_http", "kserve_grpc", "tei_grpc", "tei_http", "openai", "cohere"):
         for status in ("ok", "permission_denied"):
             assert re.search(f": {status} after .* by {protocol}", server.log)
-    assert "not finite" in server.log
+    assert "not finite" in server.log and "a library's message" in server.log
     for secret in (KEY, TEXT[:-1]):
         assert secret not in server.log and secret not in page
     assert set(re.findall(r'model="(.*?)"', page)) == {"", "tiny-bert", "reranker", "classifier", "tagger"}
