@@ -18,7 +18,7 @@ struct ServeBenchOptions {
   BenchProtocol protocol = BenchProtocol::kNative;
   std::string target;  // Empty for a Fuseline on this machine, at its default port.
   std::string api_key;
-  // PEM files, for a target that begins with https://.
+  // PEM files, for a gRPC target that begins with https://. `tls_ca` alone turns TLS on too.
   std::filesystem::path tls_ca;    // Empty for the system's authorities.
   std::filesystem::path tls_cert;  // With `tls_key`, the client's own; optional.
   std::filesystem::path tls_key;

@@ -21,6 +21,10 @@ struct Target {
   std::string port;
   std::string prefix;  // Goes before the path of each HTTP call.
   std::string api_key;
+  bool tls = false;
+  std::string authorities;  // In PEM, as are the next two. Empty for the system's.
+  std::string certificate;  // Empty for none.
+  std::string private_key;
   std::string model;  // For x-model, the metadata by which Fuseline routes TEI's gRPC calls.
 
   std::string address() const { return host + ':' + port; }

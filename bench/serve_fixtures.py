@@ -1,4 +1,4 @@
-"""Models and inputs for serve_targets.py, and the Python peer for large photos."""
+"""Models and inputs for the serving benchmarks, and the Python peer for large photos."""
 
 import csv
 import io
@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import os
 import shutil
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,9 +17,25 @@ from PIL import ExifTags, Image, ImageOps
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
+# Under the names that `fuseline bench models` gives their shapes.
+MODELS = {
+    "bert-base": "google-bert/bert-base-uncased",
+    "minilm-l6": "sentence-transformers/all-MiniLM-L6-v2",
+    "vit-base": "google/vit-base-patch16-224",
+}
 PHONE_SIZE = (4032, 3024)
 # A phone stores what its sensor saw, and notes how it was held: 6 is portrait, 1 landscape.
 PHONE_ORIENTATIONS = (6, 1, 6, 1, 6, 1, 8, 3)
+
+
+def download(program: Path, model: str) -> Path:
+    """`model` is one of MODELS, a hub id or a folder."""
+    command = [str(program), "download", MODELS.get(model, model)]
+    return Path(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip())
+
+
+def model_folder(program: Path, model: str, outlines: Path | None, scratch: Path) -> Path:
+    return fill_outline(outlines / model, scratch / model) if outlines else download(program, model)
 
 
 def save_outline(model: Path, outline: Path) -> None:

@@ -20,7 +20,11 @@ std::shared_ptr<grpc::Channel> open_channel(const Target& target) {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // A retry would hide a failure, and costs on every call.
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
-  return grpc::CreateCustomChannel(target.address(), grpc::InsecureChannelCredentials(), arguments);
+  const auto credentials = target.tls ? grpc::SslCredentials({.pem_root_certs = target.authorities,
+                                                              .pem_private_key = target.private_key,
+                                                              .pem_cert_chain = target.certificate})
+                                      : grpc::InsecureChannelCredentials();
+  return grpc::CreateCustomChannel(target.address(), credentials, arguments);
 }
 
 // Without a copy.

@@ -17,7 +17,6 @@ import sys
 import tempfile
 import threading
 import time
-import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -26,30 +25,15 @@ from pathlib import Path
 from typing import Any
 
 import serve_fixtures
+from server_process import ServerProcess, as_flags, cpu_seconds, own_variables, start_server
 
-# Under the names that `fuseline bench models` gives their shapes.
-MODELS = {
-    "bert-base": "google-bert/bert-base-uncased",
-    "minilm-l6": "sentence-transformers/all-MiniLM-L6-v2",
-    "vit-base": "google/vit-base-patch16-224",
-}
 TEXTS_A_CALL = 32
 QUERY_TOKENS = 16
 BULK_TOKENS = 128
 BULK_INPUTS = 256
 BULK_SHARE = 16384 * 4 // 5  # The inputs that one caller may have in a queue of the default size.
-READY = r"gRPC on (\S+), HTTP on (\S+), metrics on (\S+/metrics)"
 
 Figures = dict[str, Any]
-
-
-def as_flags(values: dict[str, Any]) -> list[str]:
-    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
-
-
-def cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 @dataclass
@@ -60,10 +44,7 @@ class Rig:
     scratch: Path
     folders: dict[str, Path]
     sentences: Path
-    pid: int
-    address: str
-    http_address: str
-    metrics_url: str
+    server: ServerProcess
     batch_tokens: dict[str, int]
     engine_times: dict[str, float] = field(default_factory=dict)
 
@@ -83,14 +64,12 @@ class Rig:
         count = max(1, self.batch_tokens[model] // tokens)
         return count * tokens, self.engine_ms(f"{model} {count}x{tokens}")
 
-    def metric(self, name: str) -> float:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(self.metrics_url, timeout=60) as response:
-            text = response.read().decode()
-        return sum(map(float, re.findall(rf"^{name}\{{.*\}} (\S+)$", text, re.MULTILINE)))
-
     def usage(self) -> tuple[float, float, float]:
-        return time.monotonic(), cpu_seconds(self.pid), self.metric("fuseline_device_busy_seconds_total")
+        return (
+            time.monotonic(),
+            cpu_seconds(self.server.pid),
+            self.server.metric("fuseline_device_busy_seconds_total"),
+        )
 
     def load(self, **flags: Any) -> Figures:
         """The load generator's figures, with the server's use of cores and device in mid-run."""
@@ -99,7 +78,7 @@ class Rig:
         timers = [threading.Timer(at * seconds, lambda: samples.append(self.usage())) for at in (0.6, 1.2)]
         for timer in timers:
             timer.start()
-        flags = {"target": self.address, "duration": seconds, "warm_up": seconds / 4} | flags
+        flags = {"target": self.server.address, "duration": seconds, "warm_up": seconds / 4} | flags
         figures = self.bench("serve", **flags)
         for timer in timers:
             timer.join()
@@ -142,7 +121,7 @@ def text_throughput(rig: Rig, model: str, tokens: int, share: float) -> Row:
 def http_beside_grpc(rig: Rig, model: str, share: float | None) -> Row:
     """/v1/embeddings with base64 against the native Embed, on the same texts. They take turns, since a card
     slows as it warms."""
-    over_http = {"protocol": "openai", "target": rig.http_address, "tokenizer": rig.folders[model]}
+    over_http = {"protocol": "openai", "target": rig.server.url, "tokenizer": rig.folders[model]}
     loads = [full_load(rig, model, 50, **flags) for flags in ({}, over_http, over_http, {})]
     first, second, third, last = (load["calls_per_second"] for load in loads)
     http, grpc = (second + third) / 2, (first + last) / 2
@@ -173,13 +152,13 @@ def idle_latency(rig: Rig, model: str) -> Row:
 
 def queries_beside_bulk(rig: Rig, model: str) -> Row:
     _, batch_ms = rig.full_batch(model, BULK_TOKENS)
-    flags = {"target": rig.address, "model": model, "texts": rig.sentences, "tokens": BULK_TOKENS}
+    flags = {"target": rig.server.address, "model": model, "texts": rig.sentences, "tokens": BULK_TOKENS}
     # One call more than the queue takes from one caller.
     flags |= {"inputs": BULK_INPUTS, "concurrency": BULK_SHARE // BULK_INPUTS + 1, "connections": 1}
     command = [rig.args.program, "bench", "serve", *as_flags(flags | {"duration": rig.args.seconds + 600})]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as bulk:
         try:
-            while bulk.poll() is None and rig.metric("fuseline_admitted_inputs") < 0.9 * BULK_SHARE:
+            while bulk.poll() is None and rig.server.metric("fuseline_admitted_inputs") < 0.9 * BULK_SHARE:
                 time.sleep(0.05)
             load = rig.queries(model, rate=max(1, min(500, int(5000 / batch_ms))))
             if bulk.poll() is not None:
@@ -228,35 +207,16 @@ ROWS: dict[str, Callable[[Rig, str], Row]] = {
 }
 
 
-def download(program: Path, model: str) -> Path:
-    found = subprocess.run(
-        [program, "download", MODELS[model]], check=True, stdout=subprocess.PIPE, text=True
-    )
-    return Path(found.stdout.strip())
-
-
 @contextmanager
 def serve(args: argparse.Namespace, models: list[str], scratch: Path) -> Iterator[Rig]:
     folders = {
-        model: serve_fixtures.fill_outline(args.outlines / model, scratch / model)
-        if args.outlines
-        else download(args.program, model)
-        for model in models
+        name: serve_fixtures.model_folder(args.program, name, args.outlines, scratch) for name in models
     }
     sentences = serve_fixtures.write_sentences(args.data / "stsb" / "stsb-en-dev.csv", scratch / "texts.txt")
-    command = [args.program, "serve", *(f"{model}={folder}" for model, folder in folders.items())]
-    command += as_flags({"http_port": 0, "grpc_port": 0, "metrics_port": 0})
-    log = scratch / "server.log"
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
-        try:
-            while not (ready := re.search(READY, log.read_text())):
-                if server.poll() is not None:
-                    sys.exit(f"the server did not start:\n{log.read_text()}")
-                time.sleep(0.05)
-            batches = {m: int(n) for m, n in re.findall(r"loaded (\S+) .* (\d+) a batch", log.read_text())}
-            yield Rig(args, scratch, folders, sentences, server.pid, ready[1], ready[2], ready[3], batches)
-        finally:
-            server.terminate()
+    named = [f"{model}={folder}" for model, folder in folders.items()]
+    with start_server(args.program, named, **own_variables()) as server:
+        batches = {m: int(n) for m, n in re.findall(r"loaded (\S+) .* (\d+) a batch", server.log)}
+        yield Rig(args, scratch, folders, sentences, server, batches)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -288,7 +248,9 @@ def main() -> int:
     models = sorted({name.split()[0] for name in args.rows})
     if args.save_outlines:
         for model in models:
-            serve_fixtures.save_outline(download(args.program, model), args.save_outlines / model)
+            serve_fixtures.save_outline(
+                serve_fixtures.download(args.program, model), args.save_outlines / model
+            )
         return 0
 
     results = []
@@ -308,4 +270,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except ChildProcessError as error:
+        sys.exit(str(error))

@@ -42,6 +42,10 @@ std::vector<std::string> example_calls(std::span<const ModelInfo* const> models,
   std::string curl = "curl";
   if (target.behind_proxy) curl += " --noproxy '*'";
   if (target.needs_key) curl += R"( -H "Authorization: Bearer $FUSELINE_API_KEY")";
+  // This trusts the server's own certificate, whoever signed it.
+  if (target.tls.any())
+    curl += " --cacert " + shell_word(std::filesystem::absolute(target.tls.cert).string());
+  if (!target.tls.client_ca.empty()) curl += R"( --cert "$CLIENT_CERT" --key "$CLIENT_KEY")";
   std::vector<std::string> calls;
   for (const Example& example : kExamples) {
     const ModelInfo* model = model_for(example.task, models);
@@ -50,7 +54,7 @@ std::vector<std::string> example_calls(std::span<const ModelInfo* const> models,
         model->takes_text ? std::string(example.text) : text(R"("inputs": [{{"image": "{}"}}])", kImage);
     const std::string body =
         text(R"({{"model": {}, {}{}}})", json_string(model->name), inputs, example.options);
-    const std::string url = text("http://{}/fuseline.v1.Inference/{}",
+    const std::string url = text("{}://{}/fuseline.v1.Inference/{}", target.tls.any() ? "https" : "http",
                                  target.address.for_local_client().to_string(), example.method);
     calls.push_back(text("{} {} -d {}", curl, shell_word(url), shell_word(body)));
   }

@@ -36,7 +36,7 @@ std::optional<CommandLine> containers_server(const ProgramSyntax& syntax) {
   return *line;
 }
 
-// The metrics port if there is one, since it never has TLS.
+// The metrics port if there is one. Under TLS the HTTP port too answers a plain probe.
 ListenAddress probe_address(const CommandLine& own, const ProgramSyntax& syntax) {
   CommandLine line = containers_server(syntax).value_or(
       CommandLine{.command = environment("MODEL_ID").empty() ? "serve" : "tei"});
@@ -80,7 +80,7 @@ void require_ready(const ListenAddress& address) {
   const std::string response = ask_readiness(address);
   const size_t body = response.find("\r\n\r\n");
   if (!response.starts_with("HTTP/1.") || body == std::string::npos) {
-    fail(Code::kUnavailable, "{} does not answer plain HTTP; under TLS, give the server a --metrics-port",
+    fail(Code::kUnavailable, "{} does not answer plain HTTP; name the server's --http-port or --metrics-port",
          address.to_string());
   }
   if (response.find(" 200 ") != response.find(' '))

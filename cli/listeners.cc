@@ -1,5 +1,6 @@
 #include "cli/listeners.h"
 
+#include "server/http/connection_count.h"
 #include "server/ui/page.h"
 
 namespace fuseline {
@@ -10,19 +11,20 @@ struct Port {
   ListenAddress address;
 };
 
-GrpcOptions grpc_options(const Settings& settings, const std::string& ip) {
-  GrpcOptions options{.max_message_bytes = settings.max_message_bytes};
-  if (settings.grpc_port) options.address = {ip, *settings.grpc_port};
-  return options;
+std::unique_ptr<Tls> read_tls(const TlsFiles& files) {
+  if (!files.any()) return nullptr;
+  auto tls = std::make_unique<Tls>(files);
+  write_log(LogLevel::kInfo, "TLS uses " + tls->identity()->summary);
+  return tls;
 }
 
-// The HTTP port answers gRPC and /metrics too, so it is the only one that must be open.
-HttpOptions http_options(const Settings& settings, const std::string& ip, GrpcServer& grpc) {
-  HttpOptions options = settings.http;
-  options.address.ip = ip;
-  options.files = ui_files();
-  options.on_http2 = [&grpc](int socket) { grpc.adopt(socket); };
-  return options;
+void warn_if_open(const Settings& settings, const std::string& ip) {
+  if (ListenAddress{ip}.is_loopback() || !settings.gateway.api_key.empty() || !settings.tls.client_ca.empty())
+    return;
+  write_log(LogLevel::kWarning,
+            text("anyone who can reach {} may call this server; set --api-key-file or --tls-client-ca, "
+                 "unless the network is one that you trust",
+                 ip));
 }
 
 }  // namespace
@@ -44,10 +46,25 @@ void check_ports(const Settings& settings, const std::string& ip) {
 
 Listeners::Listeners(const Settings& settings, const std::string& ip, Gateway& gateway)
     : gateway_(gateway),
-      grpc_(grpc_options(settings, ip), gateway),
-      http_(http_options(settings, ip, grpc_), gateway) {
+      tls_(read_tls(settings.tls)),
+      grpc_({.max_message_bytes = settings.max_message_bytes, .tls = tls_.get()}, gateway) {
+  warn_if_open(settings, ip);
+  // The HTTP port answers gRPC and /metrics too, so it is the only one that must be open.
+  HttpOptions options = settings.http;
+  options.address.ip = ip;
+  options.files = ui_files();
+  options.tls = tls_.get();
+  options.on_http2 = [this](int socket) { grpc_.adopt(socket); };
+  options.connections =
+      std::make_shared<ConnectionCount>(make_room_for_connections(settings.gateway.limits.max_connections));
+  http_port_ = std::make_unique<HttpServer>(options, gateway);
+  if (settings.grpc_port) {
+    options.address.port = *settings.grpc_port;
+    options.grpc_only = true;
+    grpc_port_ = std::make_unique<HttpServer>(options, gateway);
+  }
   if (settings.metrics_port) {
-    metrics_.emplace(
+    metrics_port_ = std::make_unique<HttpServer>(
         HttpOptions{
             .address = {ip, *settings.metrics_port}, .timeout = settings.http.timeout, .probes_only = true},
         gateway);
@@ -61,9 +78,10 @@ void Listeners::enter(Phase phase) {
 }
 
 std::string Listeners::addresses() const {
-  return text("gRPC on {}, HTTP on http://{}, metrics on http://{}/metrics",
-              grpc_.address().value_or(http_.address()).to_string(), http_.address().to_string(),
-              (metrics_ ? *metrics_ : http_).address().to_string());
+  const std::string http = text("{}://{}", scheme(), http_address().to_string());
+  return text("gRPC on {}, HTTP on {}, metrics on {}/metrics",
+              (grpc_port_ ? grpc_port_ : http_port_)->address().to_string(), http,
+              metrics_port_ ? "http://" + metrics_port_->address().to_string() : http);
 }
 
 }  // namespace fuseline

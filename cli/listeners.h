@@ -1,8 +1,8 @@
 // The server's ports.
 #pragma once
 
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 
 #include "cli/settings.h"
@@ -21,15 +21,19 @@ class Listeners {
   // Moves the gateway on, and tells those who watch its health. Thread-safe.
   void enter(Phase phase);
 
-  const ListenAddress& http_address() const { return http_.address(); }
+  const ListenAddress& http_address() const { return http_port_->address(); }
+  std::string_view scheme() const { return tls_ ? "https" : "http"; }
   std::string addresses() const;  // "gRPC on ..., HTTP on ..., metrics on ..."
 
  private:
   Gateway& gateway_;
   std::mutex entering_;
-  std::optional<HttpServer> metrics_;  // On threads of its own, so that it answers however busy the rest are.
+  std::unique_ptr<Tls> tls_;  // Null without TLS.
+  // On threads of its own, so that it answers however busy the rest are. It never has TLS. May be null.
+  std::unique_ptr<HttpServer> metrics_port_;
   GrpcServer grpc_;
-  HttpServer http_;
+  std::unique_ptr<HttpServer> http_port_;
+  std::unique_ptr<HttpServer> grpc_port_;  // May be null.
 };
 
 }  // namespace fuseline

@@ -54,17 +54,19 @@ void log_devices(const Engine& engine) {
   info(text("fuseline {} on {}: {}", version(), devices, engine.device_reason()));
 }
 
-void print_examples(const Engine& engine, const ListenAddress& http, const Settings& settings) {
-  const std::vector<std::string> calls =
-      example_calls(engine.models(), {.address = http,
-                                      .needs_key = !settings.gateway.api_key.empty(),
-                                      .behind_proxy = !environment("http_proxy").empty()});
+void print_examples(const Engine& engine, const Listeners& listeners, const Settings& settings) {
+  const ListenAddress& http = listeners.http_address();
+  const std::vector<std::string> calls = example_calls(
+      engine.models(), {.address = http,
+                        .needs_key = !settings.gateway.api_key.empty(),
+                        .behind_proxy = !environment(text("{}_proxy", listeners.scheme())).empty(),
+                        .tls = settings.tls});
   // A container's log mixes both streams, and must then be JSON throughout.
   if (settings.log_format == LogFormat::kJson) {
     for (const std::string& call : calls) info("try it: " + call);
     return;
   }
-  const std::string page = text("http://{}/ui", http.for_local_client().to_string());
+  const std::string page = text("{}://{}/ui", listeners.scheme(), http.for_local_client().to_string());
   std::printf("\nTry it at %s, or:\n\n", page.c_str());
   for (const std::string& call : calls) std::printf("  %s\n\n", call.c_str());
   static_cast<void>(std::fflush(stdout));
@@ -121,7 +123,7 @@ int serve(const Settings& settings) {
       gateway.begin_serving();
       listeners.enter(Phase::kReady);
       info("ready: " + listeners.addresses());
-      print_examples(engine, listeners.http_address(), settings);
+      print_examples(engine, listeners, settings);
       wait_for_stop(stop.token());
       leave(listeners, settings.drain_delay, failure);
       drain(gateway, listeners, settings.drain_timeout);

@@ -9,6 +9,7 @@
 #include <array>
 #include <cctype>
 #include <cerrno>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <system_error>
@@ -54,6 +55,14 @@ ListenAddress ListenAddress::for_local_client() const {
   if (ip == "0.0.0.0") return {"127.0.0.1", port};
   if (ip == "::") return {"::1", port};
   return *this;
+}
+
+bool ListenAddress::is_loopback() const {
+  return ip == "::1" || ip.starts_with("127.") || ip.starts_with("::ffff:127.");
+}
+
+uint64_t caller_named(std::string_view value) {
+  return std::hash<std::string_view>()(value.substr(value.find_last_of(", ") + 1));
 }
 
 std::string resolve_host(std::string_view host) {

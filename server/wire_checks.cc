@@ -54,38 +54,80 @@ std::optional<BadString> find_bad_string(const pb::Descriptor& type, std::string
   return std::nullopt;
 }
 
-// It stops at a fault, which the parser then finds too.
-int64_t count_entries(const pb::Descriptor& type, pb::io::CodedInputStream& stream) {
+// What a message would cost once parsed, beyond the bytes of its strings. It stops at a fault, which the
+// parser then finds too.
+class ParsedCost {
+ public:
+  ParsedCost(const pb::Descriptor& type, pb::io::ZeroCopyInputStream& bytes) : stream_(&bytes) {
+    add_message(type);
+  }
+
+  int64_t entries = 0;  // Strings and messages in lists.
+  int64_t bytes = 0;    // Of integers in lists, which may have come in one byte each, and of unknown fields.
+
+ private:
   using Wire = pb::internal::WireFormatLite;
-  int64_t count = 0;
-  for (uint32_t tag = stream.ReadTag(); tag != 0; tag = stream.ReadTag()) {
-    const pb::FieldDescriptor* field = Wire::GetTagWireType(tag) == Wire::WIRETYPE_LENGTH_DELIMITED
-                                           ? type.FindFieldByNumber(Wire::GetTagFieldNumber(tag))
-                                           : nullptr;
-    if (field != nullptr && field->is_repeated() && !field->is_packable()) ++count;
-    if (field != nullptr && field->message_type() != nullptr) {
-      const auto limit = stream.ReadLengthAndPushLimit();
-      count += count_entries(*field->message_type(), stream);
-      stream.PopLimit(limit);
-    } else if (!Wire::SkipField(&stream, tag)) {
-      break;
+
+  void add_message(const pb::Descriptor& type) {
+    for (uint32_t tag = stream_.ReadTag(); tag != 0; tag = stream_.ReadTag()) {
+      if (!add_field(type.FindFieldByNumber(Wire::GetTagFieldNumber(tag)), tag)) return;
     }
   }
-  return count;
-}
+
+  bool add_field(const pb::FieldDescriptor* field, uint32_t tag) {
+    if (field == nullptr) return add_unknown(tag);
+    const Wire::WireType own = Wire::WireTypeForFieldType(static_cast<Wire::FieldType>(field->type()));
+    const bool packed = field->is_packable() && Wire::GetTagWireType(tag) == Wire::WIRETYPE_LENGTH_DELIMITED;
+    if (!packed && Wire::GetTagWireType(tag) != own) return add_unknown(tag);
+
+    const bool wide = field->cpp_type() == pb::FieldDescriptor::CPPTYPE_INT64 ||
+                      field->cpp_type() == pb::FieldDescriptor::CPPTYPE_UINT64;
+    const int width = own != Wire::WIRETYPE_VARINT ? 0 : wide ? 8 : 4;
+    if (field->is_repeated() && !field->is_packable()) ++entries;
+    if (field->is_repeated() && !packed) bytes += width;
+    if (field->message_type() == nullptr && !(packed && width > 0)) return Wire::SkipField(&stream_, tag);
+
+    const auto limit = stream_.ReadLengthAndPushLimit();
+    if (packed) {
+      for (uint64_t number = 0; stream_.ReadVarint64(&number);) bytes += width;
+    } else {
+      add_message(*field->message_type());
+    }
+    stream_.PopLimit(limit);
+    return true;
+  }
+
+  // Protobuf keeps each in a record with a string. A group may hold another in every two of its bytes.
+  bool add_unknown(uint32_t tag) {
+    constexpr int64_t kRecordBytes = 64;
+    const int start = stream_.CurrentPosition();
+    const bool skipped = Wire::SkipField(&stream_, tag);
+    const bool group = Wire::GetTagWireType(tag) == Wire::WIRETYPE_START_GROUP;
+    bytes += kRecordBytes * (1 + (group ? (stream_.CurrentPosition() - start) / 2 : 0));
+    return skipped;
+  }
+
+  pb::io::CodedInputStream stream_;
+};
 
 }  // namespace
 
-void check_input_count(const pb::Descriptor& type, pb::io::ZeroCopyInputStream& bytes, int64_t most) {
-  pb::io::CodedInputStream stream(&bytes);
-  const int64_t count = count_entries(type, stream);
+void check_parsed_size(const pb::Descriptor& type, pb::io::ZeroCopyInputStream& bytes,
+                       const ParseLimits& most) {
+  const ParsedCost cost(type, bytes);
   // KServe has two entries for a pair, and some for tensors and parameters. The engine holds to the exact
   // limit.
   constexpr int64_t kOtherEntries = 256;
-  if ((count - kOtherEntries) / 2 > most) {
+  if ((cost.entries - kOtherEntries) / 2 > most.inputs) {
     fail(Code::kInvalidArgument,
          "the call has {} inputs, but no queue holds over {}; split the call, or raise --max-queued-inputs",
-         count, most);
+         cost.entries, most.inputs);
+  }
+  if (cost.bytes > most.bytes) {
+    fail(Code::kInvalidArgument,
+         "unpacking its numbers would make the message larger than max ({} vs. {}); split the call, or raise "
+         "--max-message-bytes",
+         cost.bytes, most.bytes);
   }
 }
 

@@ -12,10 +12,16 @@
 
 namespace fuseline {
 
-// Counts the strings and messages in a request's lists without parsing it, which would cost up to 100 bytes
-// for each, however small. Throws kInvalidArgument if they are far more than `most`, the largest queue.
-void check_input_count(const google::protobuf::Descriptor& type,
-                       google::protobuf::io::ZeroCopyInputStream& bytes, int64_t most);
+struct ParseLimits {
+  int64_t inputs = 0;  // Of the largest queue.
+  int64_t bytes = 0;   // --max-message-bytes
+};
+
+// Walks a request without parsing it, which would cost up to 100 bytes for each string or message in a list,
+// however small, and 8 for an integer that came in one. Throws kInvalidArgument if it has far more of the
+// first than `most.inputs`, or if the second would pass `most.bytes`.
+void check_parsed_size(const google::protobuf::Descriptor& type,
+                       google::protobuf::io::ZeroCopyInputStream& bytes, const ParseLimits& most);
 
 // Throws kInvalidArgument for a response that Protobuf cannot hold.
 void check_reply_size(size_t bytes);

@@ -110,7 +110,10 @@ void Exchange::parse() {
   const google::protobuf::Descriptor& type = *request_->GetDescriptor();
   if (constexpr size_t kCheapToParse = 256 << 10; bytes.Length() > kCheapToParse) {
     grpc::ProtoBufferReader reader(&bytes);
-    if (reader.status().ok()) check_input_count(type, reader, gateway().largest_queue());
+    if (reader.status().ok()) {
+      check_parsed_size(type, reader,
+                        {.inputs = gateway().largest_queue(), .bytes = endpoint_.max_message_bytes});
+    }
   }
   if (parse_bytes(bytes, *request_)) return;
 

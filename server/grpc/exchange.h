@@ -77,6 +77,7 @@ struct Endpoint {
   const Service& service;
   const Route& route;
   const Message& request_type;
+  int64_t max_message_bytes = INT32_MAX;
 
   grpc::Status to_grpc(const Status& status) const;
 };
@@ -135,6 +136,7 @@ class Exchange {
   // These need it to have ended.
   const Message& request() const { return *request_; }
   const Status& status() const { return reply_.status; }
+  const ModelInfo* model() const { return reply_.model; }  // Null if it got no further.
   const Answer& outcome() const { return answer_; }
   // Puts it in the metrics and the log.
   void record() const;

@@ -1,22 +1,22 @@
-// The gRPC port: the native protocol, KServe's and TEI's, standard health and reflection.
+// gRPC: the native protocol, KServe's and TEI's, standard health and reflection.
 #pragma once
 
 #include <memory>
-#include <optional>
 
-#include "server/address.h"
 #include "server/gateway.h"
 
 namespace fuseline {
 
+class Tls;
+
 struct GrpcOptions {
-  std::optional<ListenAddress> address;  // Absent: it serves only the connections that it adopts.
-  int max_message_bytes = 256 << 20;     // --max-message-bytes
+  int max_message_bytes = 256 << 20;  // --max-message-bytes
+  Tls* tls = nullptr;                 // Optional; must outlive the server.
 };
 
 class GrpcServer {
  public:
-  // `gateway` must outlive this. Throws kUnavailable if it cannot listen.
+  // `gateway` must outlive this. It listens nowhere itself, but serves what it adopts.
   GrpcServer(const GrpcOptions& options, Gateway& gateway);
   // Cancels whatever is still open, such as health watches and idle streams.
   ~GrpcServer();
@@ -24,11 +24,8 @@ class GrpcServer {
   GrpcServer(const GrpcServer&) = delete;
   GrpcServer& operator=(const GrpcServer&) = delete;
 
-  // With the port that it got.
-  const std::optional<ListenAddress>& address() const;
-
-  // Serves a connection that another port accepted, and of which nothing has been read. It owns the socket
-  // from now on. Thread-safe.
+  // Serves a connection that a port accepted, and of which nothing has been read. It owns the socket from now
+  // on, which must be non-blocking and have TCP_NODELAY. Thread-safe.
   void adopt(int socket);
 
   // Makes standard health say what the gateway does; call it after each change of phase. The service ""

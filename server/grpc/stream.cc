@@ -19,21 +19,21 @@ namespace {
 constexpr size_t kWindowRequests = 1024;
 constexpr int64_t kWindowBytes = 32 << 20;
 
-// How long a request that found the queue full waits before it tries again. The pause doubles.
-constexpr Duration kFirstPause = std::chrono::milliseconds(1);
-constexpr Duration kLongestPause = std::chrono::milliseconds(32);
+// A request that found the queue full tries again when a call leaves it. After this long it does so anyway,
+// which is how it learns that its stream has been cancelled.
+constexpr Duration kLongestWait = std::chrono::milliseconds(500);
 
-class Stream final : public StreamReactor {
+class Stream final : public Reactor, private OpenCalls::Member {
  public:
-  Stream(const Endpoint& endpoint, grpc::CallbackServerContext& context)
+  Stream(const Endpoint& endpoint, grpc::CallbackServerContext& context, OpenCalls& calls)
       : endpoint_(endpoint),
         context_(context),
+        calls_(calls),
         origin_(origin_of(endpoint, context)),
         collector_(endpoint.route.collect != nullptr ? endpoint.route.collect() : nullptr) {
-    if (const Status key = check_key(endpoint, context); !key.ok()) {
-      endpoint.gateway.record(endpoint.service.protocol, endpoint.route.counted_as.value(), {.status = key},
-                              0);
-      stop(key);
+    if (const Status refusal = check_caller(endpoint, context, calls.join(*this)); !refusal.ok()) {
+      record_refusal(endpoint, refusal);
+      stop(refusal);
     } else if (!collector_) {
       StartSendInitialMetadata();  // A client may wait for the headers before it sends anything.
     }
@@ -44,16 +44,15 @@ class Stream final : public StreamReactor {
     Lock lock(mutex_);
     reading_ = false;
     all_read_ = !ok;
-    if (ok && !end_) {
-      entering_ = &window_.emplace_back(*this, incoming_, incoming_.Length());
-      enter(std::move(lock), kFirstPause);
-    } else {
-      advance(std::move(lock));
-    }
+    if (!ok || end_) return advance(std::move(lock));
+    const size_t bytes = incoming_.Length();
+    entering_ = &window_.emplace_back(*this, incoming_, bytes);
+    enter(std::move(lock), calls_.admit_message(bytes, entering_->share));
   }
 
   void OnWriteDone(bool ok) override {
     Lock lock(mutex_);
+    end_waiting();
     writing_ = false;
     outgoing_.Clear();
     drop_first();
@@ -69,6 +68,7 @@ class Stream final : public StreamReactor {
 
   void OnDone() override {
     Lock(mutex_).unlock();  // The thread that called `Finish` may not have let go yet.
+    calls_.leave(*this);
     delete this;
   }
 
@@ -80,39 +80,46 @@ class Stream final : public StreamReactor {
         : Exchange(stream.endpoint_, stream.origin_, request),
           stream(stream),
           open(stream.endpoint_.gateway.open_call()),
+          share(stream.calls_.budget()),
           bytes(static_cast<int64_t>(request_bytes)) {}
 
     void on_end() override { stream.on_end(*this); }
 
+    // Does the books of its last end.
+    void settle() {
+      record();
+      if (status().ok()) share.add(static_cast<int64_t>(outcome().bytes.Length()));
+    }
+
     Stream& stream;
     Gateway::OpenCall open;  // A shutdown waits for requests, and so not for an idle stream.
-    int64_t bytes;           // Its part of the window.
+    ByteBudget::Share share;
+    int64_t bytes;  // Its part of the window.
     CallHandle handle;
     bool ended = false;
   };
 
   static Status cancelled() { return {Code::kCancelled, "the caller cancelled the stream"}; }
 
-  // Offers `entering_` to the engine.
-  void enter(Lock lock, Duration pause) {
+  // Offers `entering_` to the engine, unless there is a `refusal`.
+  void enter(Lock lock, Status refusal = {}) {
     Slot& slot = *entering_;
-    const bool wanted = !end_;
+    if (end_) refusal = cancelled();
+    const uint64_t vacancies = endpoint_.gateway.vacancies().count();
     lock.unlock();
     CallHandle handle;
-    if (wanted) {
+    if (refusal.ok()) {
       handle = slot.start();
     } else {
-      slot.refuse(cancelled());
+      slot.refuse(refusal);
     }
     lock.lock();
 
-    if (slot.ended && slot.status().code == Code::kResourceExhausted) {
+    if (refusal.ok() && slot.ended && slot.status().code == Code::kResourceExhausted) {
       slot.ended = false;
-      grpc_event_engine::experimental::GetDefaultEventEngine()->RunAfter(
-          pause, [this, pause] { enter(Lock(mutex_), std::min(2 * pause, kLongestPause)); });
-      return;
+      return wait_for_room(slot.model(), vacancies);
     }
-    if (slot.ended) slot.record();
+    if (slot.ended) slot.settle();
     slot.bytes = std::max(slot.bytes, handle.held_bytes());
     window_bytes_ += slot.bytes;
     if (end_) unwanted_.push_back(handle);
@@ -121,11 +128,27 @@ class Stream final : public StreamReactor {
     advance(std::move(lock));
   }
 
+  // Whoever stops the timer may go on in its place, so the stream is entered once, and is alive then.
+  void wait_for_room(const ModelInfo* model, uint64_t vacancies) {
+    const auto events = grpc_event_engine::experimental::GetDefaultEventEngine();
+    const auto retry = [this] { enter(Lock(mutex_)); };
+    endpoint_.gateway.vacancies().wait(
+        model, vacancies,
+        [events = std::weak_ptr(events), retry, timer = events->RunAfter(kLongestWait, retry)] {
+          const auto alive = events.lock();
+          if (!alive || !alive->Cancel(timer)) return false;
+          alive->Run(retry);
+          return true;
+        });
+  }
+
+  void on_overdue() override { context_.TryCancel(); }
+
   void on_end(Slot& slot) {
     Lock lock(mutex_);
     slot.ended = true;
     if (&slot == entering_) return;  // `enter` sees to it.
-    slot.record();
+    slot.settle();
     advance(std::move(lock));
   }
 
@@ -137,14 +160,18 @@ class Stream final : public StreamReactor {
     }
     if (window_.empty() && (end_ || all_read_)) {
       if (!std::exchange(finished_, true)) finish();
-    } else if (!end_ && !all_read_ && !reading_ && entering_ == nullptr && window_.size() < kWindowRequests &&
-               window_bytes_ < kWindowBytes) {
+    } else if (!end_ && !all_read_ && !reading_ && entering_ == nullptr && has_room()) {
       reading_ = true;
       StartRead(&incoming_);
     }
     const std::vector<CallHandle> unwanted = std::exchange(unwanted_, {});
     lock.unlock();
     for (const CallHandle& handle : unwanted) handle.cancel();
+  }
+
+  bool has_room() const {
+    return window_.empty() ||
+           (window_.size() < kWindowRequests && window_bytes_ < kWindowBytes && !calls_.budget().half_used());
   }
 
   void deliver(const Slot& slot) try {
@@ -166,6 +193,7 @@ class Stream final : public StreamReactor {
   void write(const Answer& answer) {
     outgoing_ = answer.bytes;
     writing_ = true;
+    begin_waiting();
     StartWrite(&outgoing_);
   }
 
@@ -190,6 +218,7 @@ class Stream final : public StreamReactor {
         const Answer answer = collector_->conclude();
         add_headers(answer, context_);
         outgoing_ = answer.bytes;
+        begin_waiting();
         StartWriteAndFinish(&outgoing_, {}, grpc::Status::OK);
         return;
       } catch (...) {
@@ -201,6 +230,7 @@ class Stream final : public StreamReactor {
 
   const Endpoint& endpoint_;
   grpc::CallbackServerContext& context_;
+  OpenCalls& calls_;
   const Origin origin_;
   const std::unique_ptr<Collector> collector_;
 
@@ -223,8 +253,8 @@ class Stream final : public StreamReactor {
 
 }  // namespace
 
-StreamReactor* begin_stream(const Endpoint& endpoint, grpc::CallbackServerContext& context) {
-  return new Stream(endpoint, context);
+Reactor* begin_stream(const Endpoint& endpoint, grpc::CallbackServerContext& context, OpenCalls& calls) {
+  return new Stream(endpoint, context, calls);
 }
 
 }  // namespace fuseline::rpc

@@ -15,7 +15,7 @@ Exchange::Exchange(Gateway& gateway, const HttpOptions& options, const Route& ro
 
 Json Exchange::body() {
   // The bytes go, so that a waiting call does not hold its inputs twice.
-  if (!document_) document_.emplace(std::exchange(bytes_, {}));
+  if (!document_) document_.emplace(std::exchange(bytes_, {}), options_.max_json_depth);
   const Json root = document_->root();
   if (!root.is_object()) root.reject("a JSON object");
   return root;

@@ -1,4 +1,5 @@
-// The HTTP port: TEI's, OpenAI's and Cohere's routes, the native methods as JSON, health and metrics.
+// A port. That for HTTP has TEI's, OpenAI's and Cohere's routes, the native methods as JSON, health and
+// metrics. Those for metrics and for gRPC are such ports too, so one count covers every connection.
 #pragma once
 
 #include <memory>

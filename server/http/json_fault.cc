@@ -71,7 +71,8 @@ bool near_surrogate(std::string_view bytes, size_t offset) {
   return escape != std::string::npos && escape + 3 < around.size() && around[escape + 3] >= '8';
 }
 
-std::string json_fault_cause(std::string_view bytes, size_t offset, const JsonPlace& place) {
+std::string json_fault_cause(std::string_view bytes, size_t offset, const JsonPlace& place,
+                             size_t max_depth) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
     return "it is UTF-16; encode it as UTF-8";
   const std::string_view rest = bytes.substr(offset);
@@ -90,13 +91,15 @@ std::string json_fault_cause(std::string_view bytes, size_t offset, const JsonPl
     }
     return text("a string has an unknown escape at `{}`; write a backslash as \\\\", shown);
   }
-  if (place.depth() >= kMostJsonLevels) return text("it nests deeper than {} levels", kMostJsonLevels);
+  if (place.depth() >= max_depth) {
+    return text("it nests deeper than {} levels; flatten it, or raise --max-json-depth", max_depth);
+  }
   return shown.empty() ? "the line ends too soon" : text("`{}` cannot come here", shown);
 }
 
 }  // namespace
 
-std::string explain_json_fault(std::string_view bytes, size_t offset) {
+std::string explain_json_fault(std::string_view bytes, size_t offset, size_t max_depth) {
   offset = std::min(offset, valid_utf8_bytes(bytes));
   const std::string_view prefix = bytes.substr(0, offset);
   const JsonPlace place(prefix);
@@ -105,7 +108,7 @@ std::string explain_json_fault(std::string_view bytes, size_t offset) {
       prefix.substr(prefix.rfind('\n') + 1);  // All of it, if there is no line feed.
   return text("the body is not valid JSON at line {}, column {}{}: {}", std::ranges::count(prefix, '\n') + 1,
               count_code_points(line) + 1, path.empty() ? "" : ", in " + path,
-              json_fault_cause(bytes, offset, place));
+              json_fault_cause(bytes, offset, place, max_depth));
 }
 
 }  // namespace fuseline

@@ -6,11 +6,8 @@
 
 namespace fuseline {
 
-// How deep lists and objects may nest.
-inline constexpr size_t kMostJsonLevels = 64;
-
 // Why a parser stopped at `offset` of `bytes`, in words: the line, the column and the field, and what is
-// there.
-std::string explain_json_fault(std::string_view bytes, size_t offset);
+// there. `max_depth` is the parser's.
+std::string explain_json_fault(std::string_view bytes, size_t offset, size_t max_depth);
 
 }  // namespace fuseline

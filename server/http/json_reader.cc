@@ -32,21 +32,22 @@ void check_value_count(std::string_view bytes) {
                   text("the body has {} JSON values, but {} are read; split the call", values, kMostValues));
 }
 
-json::value parse_json(std::string_view bytes, json::monotonic_resource& arena) {
+json::value parse_json(std::string_view bytes, size_t max_depth, json::monotonic_resource& arena) {
   if (constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF"; bytes.starts_with(kByteOrderMark)) {
     bytes.remove_prefix(kByteOrderMark.size());
   }
   if (bytes.empty()) bytes = "{}";
   check_value_count(bytes);
   json::parse_options options;
-  options.max_depth = kMostJsonLevels;
+  options.max_depth = max_depth;
   json::parser parser({}, options);
   parser.reset(&arena);
   boost::system::error_code error;
   const size_t read = parser.write(bytes.data(), bytes.size(), error);
   if (!error) return parser.release();
-  throw HttpError(400, Code::kInvalidArgument,
-                  explain_json_fault(bytes, error == json::error::incomplete ? bytes.size() : read));
+  throw HttpError(
+      400, Code::kInvalidArgument,
+      explain_json_fault(bytes, error == json::error::incomplete ? bytes.size() : read, max_depth));
 }
 
 std::string describe(const json::value* value) {
@@ -66,13 +67,15 @@ std::optional<int64_t> whole_number(const json::value& value, int64_t least, int
 }  // namespace
 
 struct JsonDocument::Parsed {
-  explicit Parsed(std::string_view bytes) : arena(bytes.size() + 4096), root(parse_json(bytes, arena)) {}
+  Parsed(std::string_view bytes, size_t max_depth)
+      : arena(bytes.size() + 4096), root(parse_json(bytes, max_depth, arena)) {}
 
   json::monotonic_resource arena;
   json::value root;
 };
 
-JsonDocument::JsonDocument(std::string_view bytes) : parsed_(std::make_unique<Parsed>(bytes)) {}
+JsonDocument::JsonDocument(std::string_view bytes, size_t max_depth)
+    : parsed_(std::make_unique<Parsed>(bytes, max_depth)) {}
 JsonDocument::~JsonDocument() = default;
 
 Json JsonDocument::root() const { return {&parsed_->root, ""}; }

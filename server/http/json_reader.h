@@ -57,7 +57,7 @@ class JsonDocument {
  public:
   // Takes UTF-8, with or without a byte-order mark; no bytes at all stand for {}. Throws HttpError with the
   // line and column of a fault, or for more values or levels than any call has a use for.
-  explicit JsonDocument(std::string_view bytes);
+  explicit JsonDocument(std::string_view bytes, size_t max_depth = 64);
   ~JsonDocument();
 
   JsonDocument(const JsonDocument&) = delete;

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
-#include <optional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,6 +15,7 @@
 
 namespace fuseline {
 
+class ConnectionCount;
 class Tls;
 
 using HttpHeaders = std::vector<std::pair<std::string_view, std::string>>;  // The names are literals.
@@ -43,10 +44,12 @@ struct HttpOptions {
   bool openai_token_ids = false;  // --openai-token-ids: /v1/embeddings takes token ids.
   std::vector<StaticFile> files;
   bool probes_only = false;  // For the metrics port: health and /metrics, and no calls.
-  // If set, takes over each connection that opens as HTTP/2, with nothing read from it. On any thread.
+  // If set, takes over each connection that opens as HTTP/2, or asks for that alone in its TLS hello, with
+  // nothing read from it. On any thread.
   std::function<void(int descriptor)> on_http2;
-  // --grpc-port: a second port, for `on_http2` alone. Its connections count with those of the first.
-  std::optional<int> http2_port;
+  bool grpc_only = false;  // For the gRPC port: `on_http2` takes every connection.
+  // That of --max-connections, which ports may share. Without it, a port has a few of its own.
+  std::shared_ptr<ConnectionCount> connections;
 };
 
 }  // namespace fuseline

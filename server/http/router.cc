@@ -122,6 +122,11 @@ HttpResponse Router::without_route(const RequestHead& head, const std::string& p
   return response;
 }
 
+bool Router::is_public(const RequestHead& head) const {
+  const Route* route = find(head.verb, path_of(head.target));
+  return route != nullptr && !route->needs_key;
+}
+
 HttpResponse Router::refuse_unread(const RequestHead& head, const HttpError& error) const {
   const std::string path = path_of(head.target);
   const Route* route = find(head.verb, path);

@@ -36,6 +36,7 @@ class Router {
   Gateway& gateway() const { return gateway_; }
 
   Decision decide(const RequestHead& head, CallerId caller) const;
+  bool is_public(const RequestHead& head) const;  // Whether it has a route that needs no key.
   // For a request that could not be read, in the protocol of its target if it got that far.
   HttpResponse refuse_unread(const RequestHead& head, const HttpError& error) const;
   // Lets a page read the response, if --cors-allow-origin names its origin.

@@ -85,7 +85,8 @@ def test_images_health_and_mistakes(bench, target, tiny_heads, tmp_path):
     assert "needs --protocol native or kserve" in complaint("openai", target.url, "--images", tmp_path)
     assert "the server counts" in complaint("openai", target.url, "--api-key=k", "--tokenizer", tiny_heads[3])
     assert "needs --model" in complaint("kserve", target.address)
-    for address in ("https://127.0.0.1:1", "127.0.0.1", "127.0.0.1:70000", ":1"):
+    assert "TLS for gRPC alone" in complaint("tei-http", "https://127.0.0.1:1")
+    for address in ("127.0.0.1", "127.0.0.1:70000", ":1"):
         assert "--target must be" in complaint("tei-http", address)
 
 

@@ -28,6 +28,8 @@ def guarded(program, tiny_bert):
         1000,
         "--http-timeout",
         1,
+        "--min-transfer-rate",
+        8,
         "--cors-allow-origin",
         PAGE,
         "--log-level",

@@ -1,7 +1,6 @@
 """A channel to one server, and the settings for using it."""
 
 import contextlib
-import os
 import re
 import signal
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 import grpc
 from tqdm import tqdm
 
+from ._credentials import File, key_metadata, tls_credentials
 from ._options import check_count
 from ._schema import SERVICE, message
 
@@ -30,18 +30,15 @@ _CHANNEL_OPTIONS = [
 ]
 
 
-def _target(address: str) -> str:
-    target = re.sub(r"^(http|grpc)://", "", address.strip()).rstrip("/")
-    if not target or target.startswith(("https:", "grpcs:")):
-        raise ValueError(f"expected the HOST:PORT of a server, which has no TLS, but got {address!r}")
-    return target if ":" in target and not target.endswith("]") else f"{target}:8001"
-
-
-def _key_metadata(api_key: str | None) -> list[tuple[str, str]]:
-    key = (os.environ.get("FUSELINE_API_KEY", "") if api_key is None else api_key).strip()
-    if not (key.isascii() and key.isprintable()):
-        raise ValueError("the API key must be printable ASCII")
-    return [("authorization", f"Bearer {key}")] if key else []
+def _target(address: str) -> tuple[str, bool]:
+    """HOST:PORT, and whether the address asks for TLS."""
+    scheme = re.match(r"(?:http|grpc)(s?)://", address.strip(), re.IGNORECASE)
+    target = address.strip()[scheme.end() if scheme else 0 :].rstrip("/")
+    if not target:
+        raise ValueError(f"expected the HOST:PORT of a server, but got {address!r}")
+    secure = bool(scheme and scheme[1])
+    has_port = ":" in target and not target.endswith("]")
+    return target if has_port else f"{target}:{443 if secure else 8001}", secure
 
 
 @contextlib.contextmanager
@@ -70,6 +67,9 @@ class Connection:
         *,
         model: str | None = None,
         api_key: str | None = None,
+        tls_ca: File | None = None,
+        tls_cert: File | None = None,
+        tls_key: File | None = None,
         batch_size: int = 128,
         batch_bytes: int = 4 << 20,
         concurrency: int = 4,
@@ -81,9 +81,12 @@ class Connection:
         """Connects at the first call.
 
         Args:
-            address: HOST:PORT of the server's gRPC port.
+            address: HOST:PORT of the server's gRPC port. With https:// before it, or any tls_ file, calls use TLS.
             model: For the methods that are given none.
-            api_key: The server's --api-key. By default, the variable FUSELINE_API_KEY.
+            api_key: The server's --api-key. By default, from FUSELINE_API_KEY_FILE or FUSELINE_API_KEY.
+            tls_ca: A PEM file of the authorities that vouch for the server. By default, the system's.
+            tls_cert: A PEM file with the client's own certificate, for a server that has --tls-client-ca.
+            tls_key: A PEM file with that certificate's private key.
             batch_size: The most inputs in a call.
             batch_bytes: The most bytes of inputs in a call. A larger input goes alone.
             concurrency: The most calls in flight for one list.
@@ -92,9 +95,10 @@ class Connection:
             timeout: Seconds that each call may take.
             progress: Whether to show a bar. By default, on a terminal and after a second.
         """
-        self.address = _target(address)
+        self.address, secure = _target(address)
+        self.uses_tls = secure or any(file is not None for file in (tls_ca, tls_cert, tls_key))
         self.model = model
-        self._metadata = _key_metadata(api_key)
+        self._metadata = key_metadata(api_key)
         self.batch_size = check_count("batch_size", batch_size)
         self.batch_bytes = check_count("batch_bytes", batch_bytes)
         self.concurrency = check_count("concurrency", concurrency)
@@ -107,7 +111,12 @@ class Connection:
         is_local = re.match(r"(localhost|127(\.\d+){3}|\[::1\]):", self.address)
         options = [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0 if is_local else 1)]
         # AsyncClient uses it too: unlike a channel of grpc.aio, it is tied to no event loop.
-        self._channel = grpc.insecure_channel(self.address, options)
+        if self.uses_tls:
+            self._channel = grpc.secure_channel(
+                self.address, tls_credentials(tls_ca, tls_cert, tls_key), options
+            )
+        else:
+            self._channel = grpc.insecure_channel(self.address, options)
 
     def _start(self, method: str, fields: dict[str, Any]) -> Any:
         """Returns the call's grpc.Future."""

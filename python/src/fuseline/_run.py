@@ -177,14 +177,20 @@ class Run(Generic[R]):
         connection = self._connection
         connection._outages += 1
         if not connection._expected or self._out_of_patience():
+            tls = ", with TLS that fits tls_ca and tls_cert" if connection.uses_tls else ""
             raise UnavailableError(
                 f"cannot reach a server at {connection.address}; check that `fuseline serve` is running and"
-                f" that this is its gRPC port ({details})",
+                f" that this is its gRPC port{tls} ({details})",
                 "UNAVAILABLE",
             )
         if not self._warned:
             self._warned = True
-            log.warning("%s does not answer; trying for up to %g s", connection.address, connection.patience)
+            log.warning(
+                "%s does not answer; trying for up to %g s (%s)",
+                connection.address,
+                connection.patience,
+                details,
+            )
         return [_later(call)]
 
     def _after_refusal(self, call: _Call, details: str) -> list[_Call]:

@@ -86,8 +86,11 @@ def _parser() -> argparse.ArgumentParser:
         "--server",
         metavar="HOST:PORT",
         default=DEFAULT_ADDRESS,
-        help="default: %(default)s. Its key, if it has one, goes in FUSELINE_API_KEY",
+        help="default: %(default)s. With https:// before it, TLS. Its key goes in FUSELINE_API_KEY",
     )
+    add("--tls-ca", metavar="FILE", help="who vouches for the server, in PEM; default: the system's list")
+    add("--tls-cert", metavar="FILE", help="this client's certificate, for mutual TLS")
+    add("--tls-key", metavar="FILE", help="the private key of --tls-cert")
     add("--shard-size", metavar="N", type=_count, default=10_000, help="records; default: %(default)s")
     add("--batch-size", metavar="N", type=_count, default=128, help="inputs in a call; default: %(default)s")
     add("--concurrency", metavar="N", type=_count, default=4, help="calls in flight; default: %(default)s")
@@ -117,6 +120,9 @@ def _embed(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in _VECTOR_OPTIONS}
     client = Client(
         args.server,
+        tls_ca=args.tls_ca,
+        tls_cert=args.tls_cert,
+        tls_key=args.tls_key,
         batch_size=args.batch_size,
         concurrency=args.concurrency,
         patience=args.patience,
