@@ -9,6 +9,7 @@ The queue should fill within the warm-up and empty soon after the end, so give a
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -68,16 +69,15 @@ class Rig:
 
     def peak(self, protocol: str) -> float:
         """Calls a second, from as many callers as keep the device busy with none refused."""
-        timing = {"duration": self.args.seconds / 3, "warm_up": self.args.seconds / 12}
-        with self.generator(
-            "peak", concurrency=self.args.concurrency, **timing, **self.calls(protocol)
-        ) as load:
-            pass
-        if load["refused"] or not load["calls_per_second"]:
-            sys.exit(
-                "the peak cannot be measured; lower --concurrency until the queue holds it, or raise --seconds"
-            )
-        return float(load["calls_per_second"])
+        flags = self.calls(protocol) | {"concurrency": self.args.concurrency}
+        for seconds in (self.args.seconds / 3 * longer for longer in (1, 4, 16)):
+            with self.generator("peak", duration=seconds, warm_up=seconds / 4, **flags) as load:
+                pass
+            if load["refused"]:
+                sys.exit("the queue does not hold the calls that measure the peak; lower --concurrency")
+            if load["calls_per_second"]:
+                return float(load["calls_per_second"])
+        sys.exit("no call ended in time; raise --seconds")
 
 
 def milliseconds_to_get(url: str) -> float:
@@ -109,7 +109,9 @@ def overload(rig: Rig, protocol: str) -> list[Row]:
     }
     timing = {"duration": seconds, "warm_up": warm_up}
     with (
-        rig.generator("load", rate=round(TIMES_CAPACITY * before), **timing, **rig.calls(protocol)) as load,
+        rig.generator(
+            "load", rate=math.ceil(TIMES_CAPACITY * before), **timing, **rig.calls(protocol)
+        ) as load,
         rig.generator("health", health=True, rate=PROBES_A_SECOND, target=server.address, **timing) as health,
         ThreadPoolExecutor(len(probes)) as pool,
     ):

@@ -27,26 +27,25 @@ std::string_view kinds_taken(const ModelInfo& model) {
   return model.serves(Task::kTag) ? "texts" : "texts, pairs and token ids";
 }
 
-// Characters are counted only in a text that has enough bytes for too many.
-void check_length(std::string_view content, int64_t most, std::string_view what, size_t index) {
+// Characters are counted only in a text that has enough bytes for too many. With no index it is the prompt.
+void check_length(std::string_view content, int64_t most, std::optional<size_t> index) {
   if (std::ssize(content) <= most) return;
   const int64_t characters = std::ranges::count_if(content, [](char byte) { return (byte & 0xC0) != 0x80; });
   if (characters <= most) return;
   fail(Code::kInvalidArgument,
-       "input {} has a {} of {} characters, but the most is {}; split it, or raise --max-input-chars", index,
-       what, characters, most);
+       "{} has {} characters, but the most is {}; split it, or raise --max-input-chars",
+       index ? text("input {}", *index) : "the prompt", characters, most);
 }
 
 void check_lengths(const Request& request, int64_t most) {
-  check_length(request.prompt.value_or(""), most, "prompt", 0);
+  check_length(request.prompt.value_or(""), most, std::nullopt);
   const char* checked = nullptr;  // A reranker's query is the first of every pair.
   for (size_t i = 0; i < request.inputs.size(); ++i) {
-    if (const auto* one = std::get_if<TextInput>(&request.inputs[i]))
-      check_length(one->text, most, "text", i);
+    if (const auto* one = std::get_if<TextInput>(&request.inputs[i])) check_length(one->text, most, i);
     if (const auto* pair = std::get_if<PairInput>(&request.inputs[i])) {
-      if (std::exchange(checked, pair->first.data()) != pair->first.data())
-        check_length(pair->first, most, "text", i);
-      check_length(pair->second, most, "text", i);
+      if (pair->first.data() != checked) check_length(pair->first, most, i);
+      check_length(pair->second, most, i);
+      checked = pair->first.data();
     }
   }
 }

@@ -84,6 +84,8 @@ void set_timeouts(grpc::ServerBuilder& builder, const ClientLimits& limits) {
   set_time(builder, GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, silence);
   set_time(builder, GRPC_ARG_KEEPALIVE_TIME_MS, silence);
   set_time(builder, GRPC_ARG_KEEPALIVE_TIMEOUT_MS, silence);
+  // While one of gRPC's own pings is unanswered it sends no other. That answer may queue behind an upload.
+  set_time(builder, "grpc.http2.ping_timeout_ms", 2 * silence);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // By default gRPC drops a client, and its running calls, for keep-alive pings under five minutes apart.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);

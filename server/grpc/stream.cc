@@ -180,7 +180,8 @@ class Stream final : public Reactor, private OpenCalls::Member {
       collector_->add(slot);
     } else if (status.ok()) {
       write(slot.outcome());
-    } else if (endpoint_.route.report_failure != nullptr && status.code != Code::kUnavailable) {
+    } else if (endpoint_.route.report_failure != nullptr && status.code != Code::kUnavailable &&
+               status.code != Code::kResourceExhausted) {
       write(endpoint_.route.report_failure(slot.request(), status));
     } else {
       throw Error(status.code, status.message);

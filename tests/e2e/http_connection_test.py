@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import http.client
 import json
 import random
 import signal
@@ -12,7 +11,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from serving import MINILM, PATIENCE, SERVICE, HttpReply, Server, wait_until
+from serving import MINILM, PATIENCE, SERVICE, Server, wait_until
+from wires import Wire, head
 
 BODY = b'{"inputs": "blue door"}'
 LONG = "river " * 250
@@ -45,40 +45,6 @@ def expected(server):
     return server.post("/embed", BODY).result
 
 
-def head(length=None, line="POST /embed HTTP/1.1", **headers):
-    headers = {"Host": "test", **({} if length is None else {"Content-Length": length}), **headers}
-    lines = [line, *(f"{name.replace('_', '-')}: {value}" for name, value in headers.items()), "", ""]
-    return "\r\n".join(lines).encode()
-
-
-class Wire:
-    """A connection on which a test writes the bytes itself."""
-
-    def __init__(self, server, *parts):
-        host, port = server.url.removeprefix("http://").rsplit(":", 1)
-        self.socket = socket.create_connection((host, int(port)), PATIENCE)
-        self.file = self.socket.makefile("rb")
-        self.send(*parts)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.file.close()
-        self.socket.close()
-
-    def send(self, *parts):
-        self.socket.sendall(b"".join(parts))
-
-    def reply(self, has_body=True):
-        status = int(self.file.readline().split()[1])
-        headers = http.client.parse_headers(self.file)
-        return HttpReply(status, headers, self.file.read(int(headers.get("Content-Length", 0)) * has_body))
-
-    def is_closed(self):
-        return self.file.read() == b""
-
-
 def test_one_connection_takes_requests_in_turn(server, expected):
     with Wire(server, head(len(BODY)), BODY, head(1), b"{", head(line="HEAD /info HTTP/1.1")) as wire:
         wire.send(head(line="GET /absent HTTP/1.1"), head(len(BODY), Connection="close"), BODY)
@@ -87,6 +53,13 @@ def test_one_connection_takes_requests_in_turn(server, expected):
         assert int(wire.reply(has_body=False).headers["Content-Length"]) == len(server.get("/info").body)
         assert wire.reply().status == 404
         assert wire.reply().result == expected and wire.is_closed()
+
+
+def test_blank_lines_before_a_request_are_passed_over(server, expected):
+    with Wire(server, b"\r\n", head(len(BODY)), BODY, b"\r") as wire:
+        assert wire.reply().result == expected
+        wire.send(b"\n\r\n", head(len(BODY)), BODY)
+        assert wire.reply().result == expected
 
 
 def test_http_1_0(server, expected):
