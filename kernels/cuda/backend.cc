@@ -84,13 +84,20 @@ class CudaBackend final : public Backend {
     require_precision(info_, precision);
     require_byte_types(info_, pass);
     select();
+    const DeviceRoom room = device_room();
     auto program = std::make_unique<CudaProgram>(
         Plan(pass, capacity, guarded_, launch_on(slots_[0], precision)), memory_bytes_);
     const Plan& plan = program->plan;
+    const size_t batch_bytes = BatchLayout(plan.rules, plan.tilings, capacity.tokens).most_bytes();
+    const size_t result_bytes = plan.result_floats * sizeof(float);
+    require_room(
+        room, plan.weights,
+        to_take(arena_bytes_, plan.arena_bytes) + kSlots * (to_take(slots_[0].batch.bytes, batch_bytes) +
+                                                            to_take(slots_[0].results.bytes, result_bytes)));
     grow(arena_, arena_bytes_, plan.arena_bytes);
     for (Slot& slot : slots_) {
-      grow(slot.batch, BatchLayout(plan.rules, plan.tilings, capacity.tokens).most_bytes());
-      grow(slot.results, plan.result_floats * sizeof(float));
+      grow(slot.batch, batch_bytes);
+      grow(slot.results, result_bytes);
       while (slot.marks.size() <= plan.kernels.size()) slot.marks.push_back(make_event());
     }
     return program;
@@ -189,6 +196,17 @@ class CudaBackend final : public Backend {
   }
 
   void select() const { check(cudaSetDevice(index_), "select the GPU"); }
+
+  // `before` the weights were uploaded.
+  void require_room(const DeviceRoom& before, const DeviceWeights& weights, size_t working) const {
+    if (weights.fitted() && working <= device_room().free) return;
+    fail(Code::kResourceExhausted,
+         "it needs {} MiB on {} ({} for weights and {} for a batch), but only {} of its {} MiB are free",
+         mebibytes(weights.bytes()) + mebibytes(working), info_.id, mebibytes(weights.bytes()),
+         mebibytes(working), before.free >> 20, before.total >> 20);
+  }
+
+  static size_t to_take(size_t bytes, size_t wanted) { return wanted > bytes ? wanted : 0; }
 
   // The new memory is taken first, so that a failure leaves the other programs working.
   void grow(DeviceMemory& memory, size_t& bytes, size_t wanted) {

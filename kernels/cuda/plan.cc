@@ -309,7 +309,7 @@ class Planner {
 }  // namespace
 
 Plan::Plan(const Pass& pass, const Capacity& capacity, bool guarded, const Launch& launch)
-    : type(launch.type), path(launch.path), rules(pass, capacity), weights(launch.type, launch.stream) {
+    : type(launch.type), path(launch.path), rules(pass, capacity), weights(launch.type, launch.stream, true) {
   Planner(pass, guarded, *this).add_kernels();
 }
 

@@ -38,7 +38,8 @@ struct Result {
 };
 
 struct Plan {
-  // Throws kUnsupported for an op that no kernel takes. Uploads the weights on the launch's stream.
+  // Throws kUnsupported for an op that no kernel takes. Uploads the weights on the launch's stream, as far as
+  // they fit.
   Plan(const Pass& pass, const Capacity& capacity, bool guarded, const Launch& launch);
 
   DType type;

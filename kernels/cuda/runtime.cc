@@ -54,15 +54,19 @@ Event make_event() {
   return Event(event);
 }
 
+DeviceRoom device_room() {
+  DeviceRoom room;
+  check(cudaMemGetInfo(&room.free, &room.total), "measure the GPU's memory");
+  return room;
+}
+
 DeviceMemory allocate_on_device(size_t bytes) {
   void* memory = nullptr;
   const cudaError_t result = cudaMalloc(&memory, bytes);
   if (result == cudaErrorMemoryAllocation) {
-    size_t free = 0;
-    size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
+    const DeviceRoom room = device_room();
     fail(Code::kResourceExhausted, "the GPU has no room for {} MiB more: {} of its {} MiB are free",
-         ceil_div(bytes, size_t{1} << 20), free >> 20, total >> 20);
+         mebibytes(bytes), room.free >> 20, room.total >> 20);
   }
   check(result, "allocate device memory");
   return DeviceMemory(static_cast<std::byte*>(memory));

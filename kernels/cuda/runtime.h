@@ -28,6 +28,14 @@ using PinnedMemory = Owner<std::byte*, cudaFreeHost>;
 
 Stream make_stream();
 Event make_event();
+// Of the current GPU, in bytes.
+struct DeviceRoom {
+  size_t free = 0;
+  size_t total = 0;
+};
+DeviceRoom device_room();
+constexpr size_t mebibytes(size_t bytes) { return ceil_div(bytes, size_t{1} << 20); }
+
 DeviceMemory allocate_on_device(size_t bytes);
 PinnedMemory allocate_pinned(size_t bytes);
 

@@ -52,13 +52,19 @@ std::vector<int> product_order(const Linear& op) {
 }  // namespace
 
 void* DeviceWeights::allocate(size_t bytes) {
-  void* memory = memory_.emplace_back(allocate_on_device(bytes)).get();
   bytes_ += bytes;
-  return memory;
+  try {
+    if (fitted_) return memory_.emplace_back(allocate_on_device(bytes)).get();
+  } catch (const Error& error) {
+    if (!counts_on_ || error.code() != Code::kResourceExhausted) throw;
+    fitted_ = false;
+  }
+  return nullptr;
 }
 
 void* DeviceWeights::upload(const void* data, size_t bytes) {
   void* to = allocate(bytes);
+  if (!fitted_) return nullptr;
   check(cudaMemcpyAsync(to, data, bytes, cudaMemcpyHostToDevice, stream_), "upload weights");
   check(cudaStreamSynchronize(stream_), "upload weights");
   return to;

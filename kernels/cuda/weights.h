@@ -23,7 +23,9 @@ struct PackedLinear {
 // Owns all that it returns. Throws kUnsupported for a weight that the type cannot hold.
 class DeviceWeights {
  public:
-  DeviceWeights(DType type, cudaStream_t stream) : type_(type), stream_(stream) {}
+  // With `counts_on`, running out of memory is no error: from then on it only counts, and returns null.
+  DeviceWeights(DType type, cudaStream_t stream, bool counts_on = false)
+      : type_(type), stream_(stream), counts_on_(counts_on) {}
 
   // Empty for an absent tensor. After its last row it starts over, for `extra_rows`.
   Matrix table(const Tensor& tensor, int extra_rows = 0);
@@ -39,6 +41,7 @@ class DeviceWeights {
   void* allocate(size_t bytes);
 
   size_t bytes() const { return bytes_; }
+  bool fitted() const { return fitted_; }
 
  private:
   void pack_rotary(const Linear& op, const std::vector<int>& order, PackedLinear& packed);
@@ -46,6 +49,8 @@ class DeviceWeights {
 
   DType type_;
   cudaStream_t stream_;
+  bool counts_on_;
+  bool fitted_ = true;
   std::vector<DeviceMemory> memory_;
   size_t bytes_ = 0;
 };

@@ -1,6 +1,7 @@
-// Which kernels and types each kind of GPU gets. No GPU is needed.
+// Which kernels and types each kind of GPU gets, and what happens when its memory is short.
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/paths.h"
+#include "kernels/cuda/runtime.h"
 #include "tests/kernels/fixtures.h"
 
 namespace fuseline::gpu {
@@ -40,6 +41,30 @@ TEST(DescribeGpuTest, RefusesAGpuWithNoKernels) {
                [] { described(75, 0); });
   expect_error(Code::kUnsupported, "capability 8.6, but this build has kernels only for ",
                [] { described(86, 0); });
+}
+
+// It takes nearly all of the GPU's memory for a moment, so nothing else may run there.
+class GpuMemoryTest : public CudaTest {};
+
+TEST_F(GpuMemoryTest, APassThatDoesNotFitIsRefusedWithItsSizes) {
+  const auto backend = open_tested(kCuda);
+  check::Draft d("large");
+  d.sequences({1});
+  const Value in = d.input(4096);
+  const LinearWeights weights = d.weights(4096, 4096);
+  for (int i = 0; i < 8; ++i) d.pass.linear({.in = in, .weights = {weights}});
+  const auto prepare = [&](int tokens) {
+    backend->prepare(d.pass, DType::kF16, {.tokens = tokens, .sequences = 1});
+  };
+
+  DeviceMemory others = allocate_on_device(device_room().free - (size_t{100} << 20));
+  expect_error(Code::kResourceExhausted, "on cuda:0 (257 for weights and 1 for a batch), but only ",
+               [&] { prepare(16); });
+  others.reset();
+  others = allocate_on_device(device_room().free - (size_t{400} << 20));
+  expect_error(Code::kResourceExhausted, "(257 for weights and 513 for a batch)", [&] { prepare(32768); });
+  EXPECT_EQ(backend->memory_bytes(), 0);
+  prepare(16);
 }
 
 }  // namespace
