@@ -90,7 +90,7 @@ class EngineState final : public prometheus::Collectable {
 struct MetricsPage::Scrapes {
   template <template <typename> class Builder, typename Metric, typename... Arguments>
   Metric& add(Builder<Metric> builder, const std::string& name, const std::string& help,
-              Arguments... arguments) {
+              const Arguments&... arguments) {
     return builder.Name(name).Help(help).Register(registry).Add({}, arguments...);
   }
 

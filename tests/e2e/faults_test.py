@@ -191,19 +191,9 @@ def test_the_delay_is_followed_by_the_drain(program, tiny_bert):
 
 
 def test_health_follows_the_command_line_of_a_containers_server(program, tiny_bert):
-    """The first process is an init's, as under `docker run --init`. The network is its own, so any port is free."""
-    container = usable(
-        [
-            "unshare",
-            "-Urnpf",
-            "--kill-child",
-            "--mount-proc",
-            "sh",
-            "-c",
-            'ip link set lo up; exec "$@"',
-            "sh",
-        ]
-    )
+    """The first process is an init, as under `docker run --init`. In its own network any port is free."""
+    namespaces = ["unshare", "-Urnpf", "--kill-child", "--mount-proc"]
+    container = usable([*namespaces, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"])
     script = (
         '"$0" health; "$0" "$@" >&2 & for i in $(seq 600); do "$0" health >&2 && exit; sleep 0.1; done; false'
     )
@@ -240,8 +230,8 @@ def test_a_model_larger_than_the_container_is_refused_with_the_sizes(program, tm
     limit = with_cgroup(tmp_path, {"memory.max": str(100 * MIB), "memory.current": str(40 * MIB)})
     model = write_bare_bert(tmp_path / "large", inner=1 << 17, hollow=True)
     assert (
-        "cannot load large: it needs 96 MiB of memory (64 for weights and 32 for a batch), but only 60 MiB are "
-        "free of the 100 MiB that the container's limit allows; free some memory"
+        "cannot load large: it needs 96 MiB of memory (64 for weights and 32 for a batch), but only 60 MiB "
+        "are free of the 100 MiB that the container's limit allows; free some memory"
     ) in complaint(program, model, "--max-batch-tokens", 64, "--precision", precision, prefix=limit)
 
 

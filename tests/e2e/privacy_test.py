@@ -1,4 +1,4 @@
-"""What callers send, and the key, reach neither the log nor a label. Nor does a repository reach other files."""
+"""The key and callers' texts stay out of the log and the labels, and a repository stays in its folder."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Command prefixes that give a program what a container would. Each skips its test where Linux does not allow it."""
+"""Command prefixes that give a program what a container would, or else skip the test."""
 
 import os
 import shlex
