@@ -6,6 +6,7 @@ models:
 # Other flags of `fuseline serve`, such as `precision: int8`.
 settings:
   log-format: json
+  max-buffered-bytes: 1GiB # For HTTP, and again for gRPC. The usual 2GiB would not fit in `resources`.
 # Where the ports listen. "::" for a cluster with IPv6.
 host: 0.0.0.0
 

@@ -29,6 +29,7 @@ spec:
         # Together under the 30 seconds that Kubernetes gives a pod by default.
         - {name: FUSELINE_DRAIN_DELAY, value: "5"}
         - {name: FUSELINE_DRAIN_TIMEOUT, value: "20"}
+        - {name: FUSELINE_MAX_BUFFERED_BYTES, value: 1GiB} # To fit the memory limit.
         - {name: XDG_CACHE_HOME, value: /tmp/cache}
       ports:
         - {name: h2c, containerPort: 8080, protocol: TCP}

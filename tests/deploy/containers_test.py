@@ -4,6 +4,7 @@ import json
 import os
 import re
 
+import certificates
 import grpc
 import pytest
 import yaml
@@ -86,15 +87,12 @@ def test_replicas_start_from_the_jobs_cache_and_leave_it_untouched(node, release
     assert listing(cache) == filled and not hub.requests
 
 
-def test_key_and_certificates_come_from_secrets(node, release, tool, tmp_path):
-    def self_signed(name):
-        key, certificate = tmp_path / f"{name}.key", tmp_path / f"{name}.crt"
-        new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
-        subject = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}"]
-        output_of(tool("openssl"), "req", "-x509", *new_key, *subject, "-out", certificate)
-        return key.read_text(), certificate.read_text()
-
-    (server_key, server), (client_key, client) = self_signed("fuseline"), self_signed("caller")
+def test_key_and_certificates_come_from_secrets(node, release, tmp_path):
+    server_key, server, client_key, client = (
+        path.read_text()
+        for made in (certificates.make(tmp_path, "server"), certificates.make(tmp_path, "caller"))
+        for path in (made.key, made.cert)
+    )
     node.secrets = {
         "key": {"api-key": "open-sesame\n"},
         "tls": {"tls.key": server_key, "tls.crt": server},
@@ -106,7 +104,7 @@ def test_key_and_certificates_come_from_secrets(node, release, tool, tmp_path):
 
     def call(key, *identity):
         credentials = grpc.ssl_channel_credentials(*(text.encode() for text in (server, *identity)))
-        options = [*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", "fuseline")]
+        options = [*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", "localhost")]
         with grpc.secure_channel(pod.endpoint("grpc"), credentials, options) as channel:
             embed = channel.unary_unary(f"/{SERVICE}/Embed", None, messages().EmbedResponse.FromString)
             body = request("Embed", ["a"]).SerializeToString()
