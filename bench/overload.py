@@ -10,6 +10,7 @@ The queue should fill within the warm-up and empty soon after the end, so give a
 import argparse
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -27,7 +28,7 @@ import serve_fixtures
 from server_process import ServerProcess, as_flags, get, own_variables, resident_bytes, start_server
 
 TIMES_CAPACITY = 10
-PROBES_A_SECOND = 20
+PROBES_A_SECOND = 10
 CONNECTIONS = 8  # Over HTTP, the load generator's threads.
 
 Figures = dict[str, Any]
@@ -165,11 +166,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--tokens", type=int, default=128, help="in a text; default 128")
     add("--concurrency", type=int, default=64, help="calls in flight for the peak; default 64")
     add("--seconds", type=float, default=6, help="of overload, for each protocol; default 6")
+    add("--server-cpus", type=int, help="keep the server on this many CPUs, and the load on the others")
     add("--json", type=Path, help="also write the rows to this file")
     add("flags", nargs="*", metavar="FLAG", help="for the server, after --")
     args = parser.parse_args()
     if not args.program.is_file():
         parser.error(f"{args.program} does not exist; run ./dev build, or give --program")
+    if args.server_cpus is not None and not 0 < args.server_cpus < len(os.sched_getaffinity(0)):
+        parser.error("--server-cpus must leave at least one CPU to each side")
     args.program = args.program.resolve()
     return args
 
@@ -179,7 +183,10 @@ def main() -> int:
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = serve_fixtures.model_folder(args.program, args.model, args.outlines, Path(scratch))
+        cpus = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cpus[: args.server_cpus])  # A child takes its parent's.
         with start_server(args.program, [f"model={folder}", *args.flags], **own_variables()) as server:
+            os.sched_setaffinity(0, cpus[args.server_cpus :])
             for protocol in args.protocol or ("native", "openai"):
                 for row in overload(Rig(args, server, folder, Path(scratch)), protocol):
                     verdict = "ok" if row.met else "SHORT"
