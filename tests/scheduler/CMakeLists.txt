@@ -3,5 +3,7 @@ fuseline_test(scheduler
     batching_test.cc
     fairness_test.cc
     generation_test.cc
+    history_test.cc
+    starvation_test.cc
   LIBRARIES fuseline_scheduler
 )
