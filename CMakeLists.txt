@@ -7,6 +7,7 @@ set(FUSELINE_NVJPEG_ROOT "" CACHE PATH "Where nvJPEG is, if the CUDA toolkit doe
 option(FUSELINE_CPU "Build the oneDNN back end" ON)
 option(FUSELINE_DOWNLOADS "Download models from a hub; without it, only folders and the cache serve" ON)
 option(FUSELINE_TESTS "Build the tests" ON)
+set(FUSELINE_SANITIZER "" CACHE STRING "Instrument the build: address, thread or fuzzer")
 
 if(FUSELINE_CUDA)
   enable_language(CUDA)

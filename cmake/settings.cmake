@@ -15,10 +15,21 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Argument structs are filled with designated initialisers that leave out what has a default.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 
+if(FUSELINE_SANITIZER)
+  include(cmake/sanitizers.cmake)
+endif()
+
 find_package(Threads REQUIRED)
+
+function(use_standard_headers target)
+  if(TARGET standard_headers)
+    target_precompile_headers(${target} REUSE_FROM standard_headers)
+  endif()
+endfunction()
 
 # fuseline_library(NAME SOURCE...): a static library whose headers are included from the project's root.
 function(fuseline_library name)
   add_library(fuseline_${name} STATIC ${ARGN})
   target_include_directories(fuseline_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  use_standard_headers(fuseline_${name})
 endfunction()

@@ -23,5 +23,6 @@ generate(inference/kserve)
 generate(tei/v1/tei)
 
 fuseline_library(proto ${sources})
+set_target_properties(fuseline_proto PROPERTIES UNITY_BUILD OFF)  # protoc gives each file the same names.
 target_include_directories(fuseline_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(fuseline_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)

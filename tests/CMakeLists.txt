@@ -10,9 +10,10 @@ function(fuseline_test layer)
   target_compile_options(${layer}_test PRIVATE -O0)
   # GoogleTest's headers are then read once.
   set_target_properties(${layer}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  use_standard_headers(${layer}_test)
   gtest_discover_tests(${layer}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()
 
-foreach(layer base kernels hub preprocess models quantize scheduler engine server)
+foreach(layer base kernels hub preprocess models quantize scheduler engine server fuzz soak)
   add_subdirectory(${layer})
 endforeach()

@@ -27,8 +27,9 @@ PROTO = Path(__file__).resolve().parents[2] / "proto"
 SERVICE = "fuseline.v1.Inference"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PATIENCE = 300  # Seconds. Only a hang comes near it.
+SANITIZED = "FUSELINE_TEST_SANITIZED" in os.environ  # By ./dev sanitize, whose build has no oneDNN.
 TEST_SETTINGS = {f"FUSELINE_{port}_PORT": "0" for port in ("HTTP", "GRPC", "METRICS")} | {
-    "FUSELINE_DEVICE": "cpu",
+    "FUSELINE_DEVICE": "reference" if SANITIZED else "cpu",
     "FUSELINE_PLAN_CACHE": "none",
 }
 CHANNEL_OPTIONS = [

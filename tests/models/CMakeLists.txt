@@ -2,6 +2,7 @@
 add_library(tiny_models STATIC tiny_models.cc)
 target_link_libraries(tiny_models PUBLIC fuseline_base)
 target_compile_options(tiny_models PRIVATE -O0)
+use_standard_headers(tiny_models)
 
 fuseline_test(models
   SOURCES checkpoint_test.cc configs_test.cc families_test.cc passes_test.cc
