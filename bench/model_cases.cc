@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "bench/bench.h"
 #include "bench/normals.h"
+#include "bench/standard_models.h"
 #include "bench/suite.h"
 #include "models/embedder.h"
 #include "models/family.h"
@@ -145,14 +146,17 @@ double layer_flops(const Pass& pass, const std::vector<int>& lengths) {
   return flops;
 }
 
-void measure(BenchSuite& suite, const ModelCase& model, Weights& weights) {
+Pass pass_of(const ModelKind& kind, Weights& weights) {
   const SentenceModules modules;
   Draft draft{
-      .config = Config::parse(model.kind->config, model.batch), .weights = weights, .modules = modules};
+      .config = Config::parse(kind.config, std::string(kind.name)), .weights = weights, .modules = modules};
   const Family family = family_of(draft.config);
-  record_embedder(draft, (model.kind->images ? family.image_encoder : family.text_encoder)(draft),
-                  {Pooling::kMean});
+  record_embedder(draft, (kind.images ? family.image_encoder : family.text_encoder)(draft), {Pooling::kMean});
+  return std::move(draft.pass);
+}
 
+void measure(BenchSuite& suite, const ModelCase& model, Weights& weights) {
+  const Pass in_16_bits = pass_of(*model.kind, weights);
   std::mt19937 generator;
   std::uniform_int_distribution<int32_t> any_id(1000, 29999);
   std::vector<std::vector<int32_t>> ids;
@@ -170,11 +174,11 @@ void measure(BenchSuite& suite, const ModelCase& model, Weights& weights) {
       sequence.ids = ids.back();
     }
   }
-  const Work work = {.flops = layer_flops(draft.pass, model.lengths)};
+  const Work work = {.flops = layer_flops(in_16_bits, model.lengths)};
   const auto measure_in = [&](std::string_view bytes) {
     ModelCase one = model;
     one.bytes = bytes;
-    Pass pass = draft.pass;
+    Pass pass = in_16_bits;
     if (const auto type = choose_byte_type(bytes.empty() ? "auto" : bytes, suite.info()))
       quantize_layers(pass, *type, model.kept);
     return suite.measure({.name = one.name(), .work = work, .aside = bytes != model.bytes}, pass,
@@ -191,6 +195,14 @@ void measure(BenchSuite& suite, const ModelCase& model, Weights& weights) {
 }
 
 }  // namespace
+
+std::vector<std::pair<std::string, Pass>> standard_passes() {
+  ZeroWeights weights;
+  std::vector<std::pair<std::string, Pass>> passes;
+  passes.reserve(kModelKinds.size());
+  for (const ModelKind& kind : kModelKinds) passes.emplace_back(kind.name, pass_of(kind, weights));
+  return passes;
+}
 
 void bench_models(const BenchOptions& options) {
   const std::vector<ModelCase> cases = parse_cases(options.cases.empty() ? kUsualCases : options.cases);

@@ -1,6 +1,7 @@
 #include "bench/normals.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <functional>
 #include <numeric>
 
@@ -33,6 +34,17 @@ Tensor RandomWeights::tensor(const std::string& name, const std::vector<int64_t>
   const int64_t rows = shape.size() > 1 ? shape.front() : 1;
   const bool is_gain = shape.size() == 1 && name.ends_with(".weight");
   return normals_.tensor(rows, count / rows, 0.02F, is_gain ? 1 : 0);
+}
+
+Tensor ZeroWeights::tensor(const std::string& /*name*/, const std::vector<int64_t>& shape) {
+  const int64_t count = std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+  if (count > largest_.size()) {
+    const std::shared_ptr<void> zeros(std::calloc(count, sizeof(float)), std::free);
+    if (!zeros) throw std::bad_alloc();
+    largest_ = {.rows = 1, .columns = count, .data = zeros.get(), .owner = zeros};
+  }
+  const int64_t rows = shape.size() > 1 ? shape.front() : 1;
+  return {.rows = rows, .columns = count / rows, .data = largest_.data, .owner = largest_.owner};
 }
 
 }  // namespace fuseline

@@ -36,4 +36,15 @@ class RandomWeights final : public Weights {
   Normals& normals_;
 };
 
+// Any tensor that a model asks for, where only its shape matters. Pages that are never written take no
+// memory.
+class ZeroWeights final : public Weights {
+ public:
+  Tensor tensor(const std::string& name, const std::vector<int64_t>& shape) override;
+  bool has(const std::string& /*name*/) const override { return true; }
+
+ private:
+  Tensor largest_;
+};
+
 }  // namespace fuseline

@@ -11,6 +11,7 @@ target_compile_options(fuseline_cli_parsers PRIVATE -O0)
 target_link_libraries(fuseline_cli_parsers PRIVATE fuseline_base CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 fuseline_library(commands
+  check.cc
   download.cc
   example_call.cc
   health.cc
@@ -22,10 +23,11 @@ fuseline_library(commands
   stop_signal.cc
   tei_flags.cc
   tei_model.cc
+  tune.cc
   tuning_file.cc
   values.cc
 )
-target_link_libraries(fuseline_commands PUBLIC fuseline_http fuseline_ui fuseline_server fuseline_hub fuseline_bench fuseline_bench_serve fuseline_cli_parsers)
+target_link_libraries(fuseline_commands PUBLIC fuseline_http fuseline_ui fuseline_server fuseline_hub fuseline_bench fuseline_bench_serve fuseline_check fuseline_cli_parsers)
 set_target_properties(fuseline_commands fuseline_cli_parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(fuseline_commands PRIVATE $<$<CONFIG:Release>:-Og>)
 

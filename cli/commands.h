@@ -12,9 +12,6 @@ int check_device(const Settings& settings);
 // `syntax` reads the command line of the server that it asks.
 int health(const CommandLine& line, const ProgramSyntax& syntax);
 
-// The entries of --tuning over the built-in ones. It logs what is damaged or stale, and passes over it.
-std::shared_ptr<const tuning::Chooser> read_tuning(const Settings& settings);
-
 // `fetch_model`, with progress and warnings in the form that the log has.
 ModelFolder fetch_with_progress(const ModelSpec& spec, const Settings& settings, FetchOptions options);
 

@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/resolve.h"
+#include "cli/tuning_file.h"
 #include "server/version.h"
 
 namespace fuseline {
@@ -26,6 +27,11 @@ std::vector<CommandSyntax> commands() {
       {"bench", "Time models or kernels on random weights, or load a running server", "SUITE",
        "models, kernels or serve", flags_of("bench"),
        "Each flag can be set by a variable too: --device by FUSELINE_DEVICE."},
+      {"tune", "Time this GPU's kernels, for the standard shapes or for some models', and keep the fastest",
+       "MODEL", "A Hugging Face id or a folder. Default: the models of fuseline bench", flags_of("tune"),
+       "Each flag can be set by a variable too: --device by FUSELINE_DEVICE."},
+      {"check", "Compare every kernel with the reference on this device, and print a report", "", "",
+       flags_of("check"), "Each flag can be set by a variable too: --device by FUSELINE_DEVICE."},
   };
 }
 
@@ -60,9 +66,11 @@ int run(const CommandLine& line) {
   }
 
   try {
-    if (line.command != "download") settings.engine.chooser = read_tuning(settings);
-    if (line.command == "serve" || line.command == "tei") return serve(settings);
     if (line.command == "download") return download(settings);
+    if (line.command == "tune") return tune(settings);
+    if (line.command == "check") return check_device(settings);
+    settings.engine.chooser = read_tuning(settings);
+    if (line.command == "serve" || line.command == "tei") return serve(settings);
     return bench(line.operands.front(), settings);
   } catch (...) {
     write_log(LogLevel::kError, current_status().message);

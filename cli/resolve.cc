@@ -130,7 +130,7 @@ void add_models(const CommandLine& line, const ConfigFile& config, const std::st
       models.push_back(std::move(model));
     }
   }
-  if (models.empty()) {
+  if (models.empty() && line.command != "tune") {
     fail(Code::kInvalidArgument, "name a model, as in: fuseline {} sentence-transformers/all-MiniLM-L6-v2",
          line.command);
   }
@@ -157,8 +157,8 @@ std::string environment(const std::string& name) {
 }
 
 void resolve_settings(const CommandLine& line, Settings& settings) {
-  if (line.command == "bench") {
-    check_suite(line);
+  if (line.command == "bench" || line.command == "check") {
+    if (line.command == "bench") check_suite(line);
     apply_outer(line, {""}, settings);
     return;
   }

@@ -133,7 +133,7 @@ std::vector<Setting> make_settings() {
        !kPerModel,
        kDeviceSuites},
       {{"precision", "TYPE", "auto (the default), fp32, fp16, bf16, int8 or fp8"},
-       "serve bench",
+       "serve bench tune",
        [](Settings& s, Text v) { s.model.precision = trimmed(v); },
        kPerModel,
        kDeviceSuites},
@@ -160,13 +160,13 @@ std::vector<Setting> make_settings() {
        [](Settings& s, Text v) { s.hub.fallback_cache = std::filesystem::absolute(hub::expand_home(v)); }},
       {{"threads", "N",
         "For a CPU device, and for preprocessing. Default 0: the CPUs that the process may use"},
-       "serve",
+       "serve tune check",
        [](Settings& s, Text v) { s.engine.threads = parse_int(v, 0, 1024); }},
       {{"deterministic", "", "An input gives the same bits in any batch. On unless --deterministic=false"},
        "serve",
        [](Settings& s, Text v) { s.engine.deterministic = parse_switch(v); }},
       {{"max-batch-tokens", "N", "The most tokens in a batch. Default 0: what suits the device"},
-       "serve",
+       "serve tune",
        [](Settings& s, Text v) { s.model.max_batch_tokens = parse_int(v, 0, 1 << 20); },
        kPerModel},
       {{"max-input-tokens", "N", "The most tokens in one text. Default 0: what the model's files say"},
@@ -176,7 +176,7 @@ std::vector<Setting> make_settings() {
       {{"pooling", "MODE",
         "auto (the default: as the model's files say), cls, mean, max, last-token, weighted-mean, "
         "mean-sqrt-len or splade"},
-       "serve",
+       "serve tune",
        [](Settings& s, Text v) { s.model.pooling = parse_pooling(v); },
        kPerModel},
       {.flag = {"default-prompt", "TEXT", "Goes before each text of a call that asks for no prompt"},
@@ -278,8 +278,11 @@ std::vector<Setting> make_settings() {
       {{"json", "FILE", "Also write the figures to this file"},
        "bench",
        [](Settings& s, Text v) { s.load.json = s.bench.json = v; }},
-      for_suites(kDeviceSuites, {"only", "REGEX", "Run only the cases whose names match"},
-                 [](Settings& s, Text v) { s.bench.only = v; }),
+      {{"only", "REGEX", "Run only the cases whose names match"},
+       "bench check",
+       [](Settings& s, Text v) { s.bench.only = v; },
+       !kPerModel,
+       kDeviceSuites},
       for_suites("models",
                  {"cases", "LIST", "Other batches than the usual, as \"bert-base 8x50,vit-base 32\""},
                  [](Settings& s, Text v) { s.bench.cases = v; }),
@@ -349,7 +352,7 @@ std::vector<FlagSyntax> flags_of(std::string_view command) {
     }
     return flags;
   }
-  if (command != "bench")
+  if (command != "bench" && command != "check")
     flags.push_back({"config", "FILE", "A JSON file of settings, models and their options"});
   for (const Setting& setting : all_settings()) {
     if (setting.taken_by(command)) flags.push_back(setting.flag);

@@ -20,6 +20,7 @@ fuseline_library(engine
   vector_format.cc
   watchdog.cc
 )
-target_link_libraries(fuseline_engine PUBLIC fuseline_models fuseline_preprocess fuseline_quantize fuseline_scheduler)
+target_link_libraries(fuseline_engine PUBLIC fuseline_models fuseline_preprocess fuseline_quantize fuseline_scheduler
+  PRIVATE fuseline_check)
 # Most of these files' compile time goes to the same standard headers.
 set_target_properties(fuseline_engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <set>
 
 #include "base/cpus.h"
 #include "engine/executor.h"
@@ -11,6 +12,7 @@
 #include "engine/quantizer.h"
 #include "engine/routing.h"
 #include "engine/tasks.h"
+#include "kernels/include/self_check.h"
 
 namespace fuseline {
 namespace {
@@ -59,6 +61,7 @@ class Engine::Core {
   friend class Engine;
 
   const ImageDecoder& image_decoder();
+  void check_kernels(const Model& model, const ModelInfo& info, const LoadWatcher& watcher) const;
   CallHandle accept(const std::shared_ptr<Call>& call, std::optional<Task> task);
   void prepare_inputs(Call& call, Permit permit);
   void tokenise_in_shares(Call& call, const std::shared_ptr<Permit>& permit);
@@ -106,6 +109,24 @@ const ImageDecoder& Engine::Core::image_decoder() {
   return *image_decoder_;
 }
 
+// Once for each untried architecture among the devices.
+void Engine::Core::check_kernels(const Model& model, const ModelInfo& info,
+                                 const LoadWatcher& watcher) const {
+  std::set<std::string> checked;
+  for (size_t i = 0; i < executors_.size(); ++i) {
+    const DeviceInfo& device = executors_[i]->device();
+    if (!device.untried || !checked.insert(device.architecture).second) continue;
+    const TimePoint start = Clock::real().now();
+    const OpenBackend open = [&](const BackendOptions& how) {
+      return options_.open(choice_.devices[i], how);
+    };
+    if (model.text) check_kernels_for(model.text->pass, info.precision, open, options_.backend());
+    if (model.image) check_kernels_for(model.image->pass, info.precision, open, options_.backend());
+    watcher.note(text("{}: its kernels match the reference on {} ({}); the check took {:.1f} s", info.name,
+                      device.id, device.architecture, to_seconds(Clock::real().now() - start)));
+  }
+}
+
 const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOptions& options,
                                     const LoadWatcher& watcher) {
   if (started_) fail(Code::kInternal, "models must be loaded before the engine starts");
@@ -114,8 +135,10 @@ const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOption
   }
   Model model = read_model(source.folder, {.pooling = options.pooling});
   auto loaded = std::make_unique<LoadedModel>(source, options, model, executors_.front()->device());
+  check_kernels(model, loaded->info, watcher);  // Before a calibration, whose plan would be kept.
   if (loaded->info.byte_type) {
     quantize_model(model, *loaded, options.quantize, choice_.devices.front(), options_, watcher);
+    check_kernels(model, loaded->info, watcher);
   } else if (!options.quantize.calibration.empty()) {
     watcher.warn(text("{}: --calibration is not read without --precision int8 or fp8", source.name));
   }

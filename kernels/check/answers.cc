@@ -86,6 +86,7 @@ const std::vector<double>& Answers::tolerances(DType precision) {
     }
     tolerances.push_back(2 * (flips[problem_.pass.outputs()[output].id] ? 1 : factor) * error);
   }
+  if (problem_.cautious) std::ranges::fill(tolerances, 2 * std::ranges::max(tolerances));
   return tolerances_[precision] = std::move(tolerances);
 }
 

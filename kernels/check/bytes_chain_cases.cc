@@ -13,7 +13,7 @@ using enum ByteType;
 using enum Reach;
 
 constexpr std::string_view kKept = "kept";  // Names the products that stay out of 8 bits.
-constexpr Spread kStream{.deviation = 3, .row_mean = 6, .outliers = 10};
+constexpr Spread kResidualStream{.deviation = 3, .row_mean = 6, .outliers = 10};
 
 void finish(Draft& d, ByteType type, Reach reach, std::optional<Scales> after_activation = {}) {
   quantize(d, type, [&](const Step& step) -> std::optional<Scales> {
@@ -36,7 +36,7 @@ Value read_by_product(Draft& d, Value in, int outputs = 72, std::string_view nam
 void norms(Draft& d, ByteType type, const NormStyle& style, int columns, Reach reach) {
   add_short_sequences(d);
   Pass& p = d.pass;
-  const Value stream = d.input(columns, kStream);
+  const Value stream = d.input(columns, kResidualStream);
   const Value branch = d.input(columns, {.deviation = 3, .row_mean = 2});
   const auto norm = [&] { return d.norm(style, columns, 4, 1e-6F); };
 
@@ -84,7 +84,7 @@ void pending_norms(Draft& d, ByteType type, const NormStyle& style, int hidden, 
   d.sequences(std::vector(60, 1));
   Pass& p = d.pass;
   const Value narrow = d.input(64);
-  const Value stream = d.input(hidden, kStream);
+  const Value stream = d.input(hidden, kResidualStream);
   for (const std::string_view maker : {kKept, std::string_view("linear")}) {
     const NormWeights norm = d.norm(style, hidden, 4, 1e-6F);
     const Value x = p.linear({.name = maker,

@@ -1,5 +1,6 @@
 #include "kernels/check/cases.h"
 
+#include <algorithm>
 #include <array>
 
 namespace fuseline::check {
@@ -8,6 +9,14 @@ Problem Case::problem() const {
   Draft draft(name);
   write(draft);
   return std::move(static_cast<Problem&>(draft));
+}
+
+std::optional<ByteType> Case::lacks(const DeviceInfo& device) const {
+  for (const ByteType type : {ByteType::kInt8, ByteType::kFp8}) {
+    const bool needed = name.find("bytes_" + std::string(byte_type_name(type))) != std::string::npos;
+    if (needed && std::ranges::count(device.byte_types, type) == 0) return type;
+  }
+  return std::nullopt;
 }
 
 const std::vector<Case>& all_cases() {
@@ -37,7 +46,7 @@ void add_row_counts(Draft& draft, Reach reach) {
   }
   draft.batches_of_tokens(std::array{257, 1,  64,  7, 128, 8,  65,  9,  255, 15, 127, 16,
                                      256, 17, 129, 2, 63,  31, 193, 33, 191, 47, 385, 601});
-  if (reach == Reach::kThousands) draft.batches_of_tokens(std::array{4223, 1025, 17001, 2113, 8500, 3});
+  if (reach == Reach::kThousands) draft.batches_of_tokens(std::array{4223, 1025, 17001, 2113, 8500, 3, 4097});
 }
 
 }  // namespace fuseline::check

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/check/problem.h"
+#include "kernels/include/backend.h"
 
 namespace fuseline::check {
 
@@ -18,6 +19,8 @@ struct Case {
   std::function<void(Draft&)> write;
 
   Problem problem() const;
+  // The 8-bit type that it needs and the device lacks, if any.
+  std::optional<ByteType> lacks(const DeviceInfo& device) const;
 };
 
 const std::vector<Case>& all_cases();

@@ -3,25 +3,40 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
-#include <memory>
+#include <optional>
 #include <ranges>
 
 #include "base/status.h"
 
 namespace fuseline::check {
-namespace {
 
-constexpr int kElementsShown = 6;
-constexpr int kFailuresShown = 4;
-
-struct Trial {
+struct Exam::Trial {
   Answers* answers = nullptr;
   Program* program = nullptr;
   const Picks* picks = nullptr;
   size_t turn = 0;  // Its place among its own case's batches.
   bool timed = false;
   bool optional_outputs = false;
+  std::optional<size_t> last_hash;   // Of its outputs' bits.
+  std::optional<size_t> right_hash;  // That of the first run in which all was well.
 };
+
+namespace {
+
+using Trial = Exam::Trial;
+
+constexpr int kElementsShown = 6;
+constexpr int kFailuresShown = 4;
+constexpr int kMostTokensForEveryCandidate = 4300;
+
+size_t hash_of(const BatchResult& result) {
+  size_t hash = 0;
+  for (const std::span<const float> output : result.outputs) {
+    const std::string_view bytes(reinterpret_cast<const char*>(output.data()), output.size_bytes());
+    hash = 31 * hash + std::hash<std::string_view>()(bytes);
+  }
+  return hash;
+}
 
 // The wrong elements of one output.
 struct Faults {
@@ -34,7 +49,8 @@ struct Faults {
 
 class Judge {
  public:
-  explicit Judge(DType precision) : precision_(precision) {}
+  explicit Judge(const CheckOptions& options)
+      : precision_(options.precision), same_bits_(options.same_bits) {}
 
   std::string describe(const Trial& trial) const {
     const Capacity size = room_for(trial.answers->problem(), *trial.picks);
@@ -43,15 +59,20 @@ class Judge {
                 trial.optional_outputs ? ", with optional outputs" : "");
   }
 
-  void judge(const Trial& trial, const BatchResult& result) {
+  void judge(Trial& trial, const BatchResult& result) {
     ++verdict_.batches;
     const size_t outputs = trial.answers->problem().pass.outputs().size();
     if (result.outputs.size() != outputs) {
       report(trial, text("{} outputs came, not {}", result.outputs.size(), outputs));
       return;
     }
-    for (size_t output = 0; output < outputs; ++output) compare(trial, output, result.outputs[output]);
     check_timings(trial, result);
+    trial.last_hash = hash_of(result);
+    if (trial.last_hash == trial.right_hash) return;
+    const int failures = failures_;
+    for (size_t output = 0; output < outputs; ++output) compare(trial, output, result.outputs[output]);
+    if (same_bits_ && trial.right_hash && failures_ == failures)
+      report(trial, "it is within the tolerance, but has other bits than before");
   }
 
   Verdict finish() {
@@ -123,6 +144,7 @@ class Judge {
   }
 
   DType precision_;
+  bool same_bits_;
   Verdict verdict_;
   int failures_ = 0;
 };
@@ -168,43 +190,80 @@ void drain(Backend& backend, size_t in_flight) {
 
 }  // namespace
 
-Verdict run_cases(Backend& backend, std::span<Answers> cases, const CheckOptions& options) {
-  std::vector<std::unique_ptr<Program>> programs;
-  std::vector<Trial> trials;
+Exam::Exam(Backend& backend, std::span<Answers> cases, const CheckOptions& options)
+    : backend_(backend), options_(options) {
   for (Answers& answers : cases) {
-    const size_t first = trials.size();
-    const Capacity capacity = choose_batches(answers, options.most_tokens, trials);
+    const size_t first = trials_.size();
+    const Capacity capacity = choose_batches(answers, options.most_tokens, trials_);
     try {
-      programs.push_back(backend.prepare(answers.problem().pass, options.precision, capacity));
+      programs_.push_back(backend.prepare(answers.problem().pass, options.precision, capacity));
     } catch (const Error& error) {
-      if (error.code() == Code::kUnsupported && answers.problem().optional) return {.skipped = error.what()};
-      fail(error.code(), "{} in {}: {}", answers.name(), dtype_name(options.precision), error.what());
+      if (error.code() != Code::kUnsupported || !answers.problem().optional)
+        fail(error.code(), "{} in {}: {}", answers.name(), dtype_name(options.precision), error.what());
+      skipped_ = error.what();
+      return;
     }
-    for (Trial& trial : std::span(trials).subspan(first)) trial.program = programs.back().get();
+    for (Trial& trial : std::span(trials_).subspan(first)) trial.program = programs_.back().get();
   }
-  std::ranges::stable_sort(trials, {}, &Trial::turn);
+  std::ranges::stable_sort(trials_, {}, &Trial::turn);
+}
 
-  Judge judge(options.precision);
-  std::deque<const Trial*> in_flight;
-  for (size_t next = 0; next < trials.size() || !in_flight.empty();) {
-    const bool submitting = next < trials.size() && std::ssize(in_flight) < backend.info().in_flight;
-    const Trial& trial = submitting ? trials[next++] : *in_flight.front();
+Exam::~Exam() = default;
+
+Verdict Exam::run(int most_tokens) {
+  if (!skipped_.empty()) return {.skipped = skipped_};
+  std::deque<Trial*> waiting;
+  for (Trial& trial : trials_) {
+    trial.last_hash.reset();
+    if (room_for(trial.answers->problem(), *trial.picks).tokens <= most_tokens) waiting.push_back(&trial);
+  }
+
+  Judge judge(options_);
+  std::deque<Trial*> in_flight;
+  while (!waiting.empty() || !in_flight.empty()) {
+    const bool submitting = !waiting.empty() && std::ssize(in_flight) < backend_.info().in_flight;
+    std::deque<Trial*>& line = submitting ? waiting : in_flight;
+    Trial& trial = *line.front();
+    line.pop_front();
     try {
       if (submitting) {
-        backend.submit(
+        backend_.submit(
             *trial.program,
             OwnedBatch(trial.answers->problem(), *trial.picks).view(trial.timed, trial.optional_outputs));
         in_flight.push_back(&trial);
       } else {
-        in_flight.pop_front();
-        judge.judge(trial, backend.wait());
+        judge.judge(trial, backend_.wait());
       }
     } catch (const Error& error) {
-      drain(backend, in_flight.size());
-      fail(error.code(), "{}: {}", judge.describe(trial), error.what());
+      drain(backend_, in_flight.size());
+      fail(error.code(), "{}: {}{}", judge.describe(trial), error.what(),
+           options_.steering != nullptr ? '\n' + options_.steering->describe() : "");
     }
   }
-  return judge.finish();
+
+  Verdict verdict = judge.finish();
+  if (!verdict.failure.empty() && options_.steering != nullptr)
+    verdict.failure += options_.steering->describe();
+  for (Trial& trial : trials_) {
+    if (verdict.failure.empty() && !trial.right_hash) trial.right_hash = trial.last_hash;
+  }
+  return verdict;
+}
+
+Verdict run_cases(Backend& backend, std::span<Answers> cases, const CheckOptions& options) {
+  Exam exam(backend, cases, options);
+  if (options.steering == nullptr) return exam.run();
+  options.steering->steer({});
+  Verdict verdict = exam.run();
+  const int draws = options.steering->draws();
+  for (int draw = 0; draws > 1 && draw < draws && verdict.failure.empty(); ++draw) {
+    options.steering->steer({.draw = draw});
+    const Verdict more = exam.run(kMostTokensForEveryCandidate);
+    verdict = {.failure = more.failure,
+               .batches = verdict.batches + more.batches,
+               .worst = std::max(verdict.worst, more.worst)};
+  }
+  return verdict;
 }
 
 }  // namespace fuseline::check

@@ -3,12 +3,14 @@
 
 #include <limits>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "kernels/check/cases.h"
 #include "kernels/include/backend.h"
+#include "kernels/tuning/steering.h"
 
 namespace fuseline::check {
 
@@ -42,6 +44,8 @@ class Answers {
 struct CheckOptions {
   DType precision = DType::kF32;
   int most_tokens = std::numeric_limits<int>::max();  // Larger batches of several sequences are left out.
+  tuning::Steering* steering = nullptr;  // Optional: the back end's chooser, to run every candidate.
+  bool same_bits = true;  // A batch must give the bits that it gave in the first run that passed.
 };
 
 struct Verdict {
@@ -51,10 +55,30 @@ struct Verdict {
   double worst = 0;     // The largest error, as a share of its tolerance.
 };
 
-// Prepares every case on `backend`, with more capacity than its largest batch needs. Then runs their batches
-// in turns, with as many in flight as the device takes, and some of them timed. A pass with optional outputs
-// runs each batch with and without them. Open the back end as
-// `guarded`. Throws what the back end throws, with the case and the batch added to the message.
+// Cases that are ready to run on a back end, as often as wanted. Open the back end as `guarded`. Both methods
+// throw what it throws, with the case and the batch added to the message.
+class Exam {
+ public:
+  // Prepares every case, with more capacity than its largest batch needs.
+  Exam(Backend& backend, std::span<Answers> cases, const CheckOptions& options);
+  ~Exam();
+
+  // Runs the cases' batches in turns, with as many in flight as the device takes, and some of them timed. A
+  // pass with optional outputs runs each batch with and without them.
+  Verdict run(int most_tokens = std::numeric_limits<int>::max());
+
+  struct Trial;
+
+ private:
+  Backend& backend_;
+  CheckOptions options_;
+  std::string skipped_;
+  std::vector<std::unique_ptr<Program>> programs_;
+  std::vector<Trial> trials_;
+};
+
+// One run with the back end's own choice of kernels. With `steering`, as many more follow as it takes to run
+// every candidate, on batches of up to a few thousand tokens. The first that fails is the last.
 Verdict run_cases(Backend& backend, std::span<Answers> cases, const CheckOptions& options);
 
 }  // namespace fuseline::check

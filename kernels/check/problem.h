@@ -43,6 +43,9 @@ struct Problem {
   std::vector<Sample> samples;
   std::vector<Picks> batches;
   bool optional = false;  // A back end may refuse the pass as kUnsupported.
+  // For a pass that nobody has seen pass, and whose failure stops a server: every output is allowed twice the
+  // largest tolerance of any.
+  bool cautious = false;
 };
 
 // How the numbers of a matrix are drawn.

@@ -12,6 +12,7 @@
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/guards.h"
 #include "kernels/cuda/plan.h"
+#include "kernels/token_bucket.h"
 
 namespace fuseline::gpu {
 namespace {

@@ -1,7 +1,6 @@
 #include "kernels/cuda/staging.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "kernels/cuda/image_staging.h"
@@ -50,13 +49,6 @@ int write_tiles(std::span<const SequenceEntry> sequences, const Tiling& tiling, 
 }
 
 }  // namespace
-
-int token_bucket(int tokens, int capacity) {
-  // 16, 32, then steps of 64, then eight steps to each doubling.
-  const auto power = static_cast<int>(std::bit_floor(static_cast<unsigned>(tokens)));
-  const int step = tokens <= 32 ? 16 : std::max(64, power / 8);
-  return std::min(round_up(tokens, step), capacity);
-}
 
 BatchLayout::BatchLayout(const BatchRules& rules, const std::vector<Tiling>& tilings, int bucket)
     : rules_(rules), tilings_(tilings), tokens_(bucket) {

@@ -20,9 +20,6 @@ struct Tiling {
   bool operator==(const Tiling&) const = default;
 };
 
-// The bound on tokens for which a batch's graph is made: one of about fifty, and at most `capacity`.
-int token_bucket(int tokens, int capacity);
-
 // Where each part lies for batches of one bucket, so that a graph can hold the addresses.
 class BatchLayout {
  public:

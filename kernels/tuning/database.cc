@@ -28,6 +28,11 @@ void Entry::set(Bin bin) {
   }
 }
 
+void Entry::drop(const std::string& candidate) {
+  dropped.insert(candidate);
+  std::erase_if(bins_, [&](const Bin& bin) { return bin.candidate == candidate; });
+}
+
 const Entry* Database::find(std::string_view architecture, std::string_view problem) const {
   const auto section = sections.find(architecture);
   if (section == sections.end()) return nullptr;
@@ -39,7 +44,8 @@ void Database::update(const Database& newer) {
   for (const auto& [architecture, section] : newer.sections) {
     for (const auto& [problem, entry] : section) {
       Entry& own = sections[architecture][problem];
-      own.dropped = entry.dropped;
+      own.dropped.clear();
+      for (const std::string& candidate : entry.dropped) own.drop(candidate);
       for (const Bin& bin : entry.bins()) own.set(bin);
     }
   }

@@ -28,6 +28,8 @@ class Entry {
   const Bin* find(int length) const;
   // Takes its lengths from the bins that had them, and joins neighbours that have the same candidate.
   void set(Bin bin);
+  // Its bins go back to the cost rule.
+  void drop(const std::string& candidate);
 
   const std::vector<Bin>& bins() const { return bins_; }
   bool operator==(const Entry&) const = default;

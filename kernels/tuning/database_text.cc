@@ -88,7 +88,7 @@ class Reader {
     const std::string problem = joined(std::span(words).first(words.size() - 2));
     const std::string_view lengths = words.end()[-2];
     if (lengths == kDropped) {
-      (*section_)[problem].dropped.insert(words.back());
+      (*section_)[problem].drop(words.back());
       return;
     }
     const size_t dash = lengths.find('-');

@@ -31,6 +31,7 @@ SANITIZED = "FUSELINE_TEST_SANITIZED" in os.environ  # By ./dev sanitize, whose 
 TEST_SETTINGS = {f"FUSELINE_{port}_PORT": "0" for port in ("HTTP", "GRPC", "METRICS")} | {
     "FUSELINE_DEVICE": "reference" if SANITIZED else "cpu",
     "FUSELINE_PLAN_CACHE": "none",
+    "FUSELINE_TUNING": "built-in",
 }
 CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),

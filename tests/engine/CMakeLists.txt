@@ -3,6 +3,7 @@ find_package(PNG REQUIRED)
 
 fuseline_test(engine
   SOURCES batch_forecast_test.cc embed_test.cc images_test.cc labels_test.cc lifecycle_test.cc rig.cc text_test.cc
+    untried_device_test.cc
   LIBRARIES fuseline_engine tiny_models JPEG::JPEG PNG::PNG
 )
 

@@ -3,9 +3,13 @@ fuseline_test(kernels
     backend_test.cc
     bytes_test.cc
     check_test.cc
+    database_test.cc
     pass_test.cc
     same_bits_test.cc
+    stand_in_test.cc
+    table_run_test.cc
     table_test.cc
+    tuner_test.cc
   LIBRARIES fuseline_check
 )
 if(FUSELINE_CPU)

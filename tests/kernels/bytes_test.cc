@@ -86,6 +86,7 @@ void expect_nan_to_stay_in_its_row(const Device& device, DType precision, ByteTy
   const auto backend = open_tested(device, {.imitates_fp8 = true});
   for (const Scales scales : {Scales::kCalibrated, Scales::kToken, Scales::kBlock}) {
     if (type == ByteType::kFp8 && scales == Scales::kBlock) continue;
+    if (std::ranges::count(backend->info().byte_types, type) == 0) continue;
     Draft d("nan");
     d.sequences({1, 1, 1});
     const Value out = d.pass.linear({.in = d.input(200), .weights = {d.weights(8, 200)}});

@@ -7,6 +7,7 @@
 #include "kernels/cuda/image_staging.h"
 #include "kernels/cuda/staging.h"
 #include "kernels/resample.h"
+#include "kernels/token_bucket.h"
 #include "tests/kernels/fixtures.h"
 
 namespace fuseline::gpu {

@@ -11,6 +11,7 @@ namespace {
 void expect_same_bits_in_every_batch(const Device& device, std::string_view name, DType precision) {
   const Problem problem = case_named(name).problem();
   const auto backend = open_tested(device, {.threads = 2});
+  if (case_named(name).lacks(backend->info())) return;
   std::map<std::pair<size_t, int>, std::vector<float>> first_seen;  // By output and sample.
   int compared = 0;
   bool optional_outputs = false;

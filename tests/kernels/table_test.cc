@@ -25,13 +25,19 @@ void expect_right(Backend& backend, std::span<Answers> cases, const CheckOptions
 void expect_right_on(const Device& device, const std::vector<std::string>& names, BackendOptions options) {
   std::vector<Answers> cases;
   cases.reserve(names.size());
-  for (const std::string& name : names) cases.emplace_back(case_named(name), usable_cpus());
+  const DeviceInfo info = open_tested(device, options)->info();
+  for (const std::string& name : names) {
+    if (!case_named(name).lacks(info)) cases.emplace_back(case_named(name), usable_cpus());
+  }
+  if (cases.empty()) GTEST_SKIP() << "the device lacks this 8-bit type";
   if (device.kind == DeviceKind::kCpu) {
     expect_right(*open_tested(device, options), cases, {.most_tokens = 2500});
     return;
   }
   for (const DType precision : {DType::kF16, DType::kBF16}) {
-    expect_right(*open_tested(device, options), cases, {.precision = precision});
+    const auto steering = std::make_shared<tuning::Steering>();
+    options.chooser = steering;
+    expect_right(*open_tested(device, options), cases, {.precision = precision, .steering = steering.get()});
   }
 }
 

@@ -1,0 +1,17 @@
+// Cases with the shapes of a model's pass, and random numbers in place of its own. A checkpoint's outliers
+// would widen the tolerances, and its later layers mean nothing without those before them.
+#pragma once
+
+#include "kernels/check/cases.h"
+
+namespace fuseline::check {
+
+// An excerpt of the pass, with batches of 1 to 4,097 tokens, and so few samples that the reference takes
+// seconds.
+Case stand_in_to_check(const Pass& pass);
+
+// An excerpt with `least_weights`, if the pass has so many. It takes tokens even if the pass takes images,
+// and has no batches: its samples have 128, 16 and 1 tokens.
+Problem stand_in_to_time(const Pass& pass, int64_t least_weights);
+
+}  // namespace fuseline::check
