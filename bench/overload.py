@@ -51,7 +51,7 @@ class Rig:
 
     @contextmanager
     def generator(self, name: str, **flags: Any) -> Iterator[Figures]:
-        """Runs `fuseline bench serve` beside the block. What it yields has the figures once both have ended."""
+        """Runs `fuseline bench serve` beside the block. What it yields is filled once both have ended."""
         out = self.scratch / f"{name}.json"
         command = [self.args.program, "bench", "serve", *as_flags(flags | {"json": out})]
         figures: Figures = {}

@@ -12,7 +12,7 @@ namespace fuseline::rpc {
 namespace {
 
 // The last of that name, or empty. It lasts as long as the call.
-std::string_view metadata(const grpc::CallbackServerContext& context, grpc::string_ref name) {
+std::string_view metadata(const grpc::CallbackServerContext& context, const grpc::string_ref& name) {
   const auto [first, end] = context.client_metadata().equal_range(name);
   if (first == end) return {};
   const grpc::string_ref& value = std::prev(end)->second;

@@ -1,9 +1,9 @@
 // The frames are those of RFC 9113, and the headers are literals of RFC 7541 that no table remembers.
 #include "server/http/http2_refusal.h"
 
-#include <algorithm>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace fuseline {
@@ -62,17 +62,19 @@ Wire::Task<void> refuse_http2(Wire& wire, std::string_view reason) {
     for (const char byte : std::span(block).first(count)) {
       if (to_skip > 0) {
         --to_skip;
-      } else if ((head += byte).size() == kFrameHeadBytes) {
-        to_skip = from_big_endian(head.substr(0, 3));
-        const auto type = static_cast<FrameType>(head[3]);
-        if (type == FrameType::kSettings && (head[4] & kAcknowledges) == 0)
-          out += frame(type, kAcknowledges, 0);
-        if (type == FrameType::kHeaders) {
-          out += frame(type, kEndsStreamAndHeaders, from_big_endian(head.substr(5)), status) +
-                 std::exchange(go_away, "");
-        }
-        head.clear();
+        continue;
       }
+      head += byte;
+      if (head.size() < kFrameHeadBytes) continue;
+      to_skip = from_big_endian(head.substr(0, 3));
+      const auto type = static_cast<FrameType>(head[3]);
+      if (type == FrameType::kSettings && (head[4] & kAcknowledges) == 0)
+        out += frame(type, kAcknowledges, 0);
+      if (type == FrameType::kHeaders) {
+        out += frame(type, kEndsStreamAndHeaders, from_big_endian(head.substr(5)), status) +
+               std::exchange(go_away, "");
+      }
+      head.clear();
     }
     if (!wire.error) co_await wire.write(out);
     out.clear();

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,7 @@ def test_characters_are_counted_not_bytes(tight):
     with tight.client() as client:
         assert len(client.embed(["語" * 2000, ("a", "語" * 2000)])) == 2
         for inputs, prompt in ((["a", "x" * 2001], ""), (["a", ("x" * 2001, "b")], ""), (["a"], "x" * 2001)):
-            code, message = refusal(lambda: client.embed(inputs, prompt=prompt))
+            code, message = refusal(partial(client.embed, inputs, prompt=prompt))
             assert code == "INVALID_ARGUMENT" and message.startswith("the prompt" if prompt else "input 1")
             assert "2001 characters" in message and "--max-input-chars" in message
     assert "--max-input-chars" in tight.post("/tokenize", {"inputs": "x" * 2001}).message
@@ -88,7 +89,7 @@ def test_inputs_in_a_call(tight):
     with tight.client() as client:
         assert len(client.embed(["a"] * 2000)) == 2000
         for count in (2001, 100_000):
-            assert "--max-queued-inputs" in refusal(lambda: client.embed(["a"] * count))[1]
+            assert "--max-queued-inputs" in refusal(partial(client.embed, ["a"] * count))[1]
 
 
 def test_a_message_is_measured_as_it_comes_and_as_it_unpacks(tight):

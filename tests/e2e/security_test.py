@@ -170,9 +170,9 @@ def test_mutual_tls_lets_in_only_the_named_authoritys_clients(mutual, pki):
             with certificates.channel(address, pki.root, own) as channel:
                 assert refusal(lambda: embed(channel))[0] == "UNAVAILABLE"
     for own, alert in ((None, "CERTIFICATE_REQUIRED"), (pki.stranger, "UNKNOWN_CA")):
-        with https(mutual, certificates.context(pki.root, own)) as connection:
-            with pytest.raises(ssl.SSLError, match=alert):
-                post(connection)
+        tls = certificates.context(pki.root, own)
+        with https(mutual, tls) as connection, pytest.raises(ssl.SSLError, match=alert):
+            post(connection)
 
 
 def test_a_session_of_mutual_tls_can_be_resumed(mutual, pki):
@@ -194,9 +194,9 @@ def test_the_python_client_its_bulk_job_and_the_load_generator(
     monkeypatch.setenv("SSL_CERT_FILE", str(pki.root.cert))
     with fuseline.Client(secure.url) as client:
         expected = client.embed(["blue door"])
-    with fuseline.Client(secure.url, tls_ca=pki.staff.cert) as client:
-        with pytest.raises(fuseline.Error, match="tls_ca.*(?i:certificate)"):
-            client.embed("dog")
+    doubter = fuseline.Client(secure.url, tls_ca=pki.staff.cert)
+    with doubter, pytest.raises(fuseline.Error, match="tls_ca.*(?i:certificate)"):
+        doubter.embed("dog")
     with pytest.raises(ValueError, match="tls_key is .* no private key"):
         fuseline.Client(secure.url, tls_cert=pki.member.cert, tls_key=pki.member.cert)
 
@@ -223,14 +223,16 @@ def test_a_renewed_certificate_is_taken_and_a_broken_one_is_not(program, tiny_be
 
     both = tmp_path / "both.pem"
     both.write_bytes(pki.server.key.read_bytes() + pki.server.cert.read_bytes())
-    with Server(program, tiny_bert, *Identity(both, both).flags) as server:
-        with certificates.channel(server.address, pki.root) as early:
-            assert embed(early)
-            shutil.copy(pki.member.cert, both)
-            wait_until(lambda: serves(pki.root) and "goes on with the files" in server.log, "the log says so")
-            both.write_bytes(pki.member.cert.read_bytes() + pki.member.key.read_bytes())
-            wait_until(lambda: serves(pki.staff), "the new certificate is served")
-            assert embed(early) and not serves(pki.root)
+    with (
+        Server(program, tiny_bert, *Identity(both, both).flags) as server,
+        certificates.channel(server.address, pki.root) as early,
+    ):
+        assert embed(early)
+        shutil.copy(pki.member.cert, both)
+        wait_until(lambda: serves(pki.root) and "goes on with the files" in server.log, "the log says so")
+        both.write_bytes(pki.member.cert.read_bytes() + pki.member.key.read_bytes())
+        wait_until(lambda: serves(pki.staff), "the new certificate is served")
+        assert embed(early) and not serves(pki.root)
 
 
 def test_bad_files_stop_start_up_before_any_download(program, pki, tmp_path):

@@ -81,7 +81,7 @@ class Connection:
         """Connects at the first call.
 
         Args:
-            address: HOST:PORT of the server's gRPC port. With https:// before it, or any tls_ file, calls use TLS.
+            address: HOST:PORT of the server's gRPC port. https:// before it, or a tls_ file, turns on TLS.
             model: For the methods that are given none.
             api_key: The server's --api-key. By default, from FUSELINE_API_KEY_FILE or FUSELINE_API_KEY.
             tls_ca: A PEM file of the authorities that vouch for the server. By default, the system's.
