@@ -1,8 +1,11 @@
 // Reading JSON, with errors that say where they are.
 #pragma once
 
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 
 #include "base/status.h"
 
@@ -30,11 +33,23 @@ Json parse_object(std::string_view contents);
 // Null if absent.
 const Json& member(const Json& object, const char* key);
 
+// The library would cast any number to an integer type, whether it fits or not.
+template <typename T>
+T read_as(const Json& value) {
+  if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+    if (!value.is_number_unsigned() || !std::in_range<T>(value.get<uint64_t>())) {
+      fail(Code::kDataLoss, "expected a whole number from 0 to {}, but found {:.40}",
+           std::numeric_limits<T>::max(), value.dump());
+    }
+  }
+  return value.get<T>();
+}
+
 // `fallback` if absent or null.
 template <typename T>
 T member_or(const Json& object, const char* key, const T& fallback) {
   const Json& value = member(object, key);
-  return value.is_null() ? fallback : within(key, [&] { return value.get<T>(); });
+  return value.is_null() ? fallback : within(key, [&] { return read_as<T>(value); });
 }
 
 // A token id or a type id.

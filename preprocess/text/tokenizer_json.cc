@@ -108,8 +108,8 @@ Decoders read_decoders(const Json& part) {
   if (type == "Metaspace") return {metaspace_decoder(read_metaspace(part))};
   if (type == "Replace") return {replace_decoder(read_pattern(part), part.at("content").get<std::string>())};
   if (type == "Strip") {
-    return {strip_decoder(read_char(part.at("content")), part.at("start").get<size_t>(),
-                          part.at("stop").get<size_t>())};
+    return {strip_decoder(read_char(part.at("content")), read_as<size_t>(part.at("start")),
+                          read_as<size_t>(part.at("stop")))};
   }
   if (type == "WordPiece") {
     return {

@@ -141,7 +141,7 @@ Recipe t5_recipe(Folder& folder) {
   constexpr int64_t kMostSentinels = 10'000;
   folder.set_defaults({{"eos_token", "</s>"}, {"unk_token", "<unk>"}, {"pad_token", "<pad>"}});
   const auto count = folder.setting<int64_t>("extra_ids", 100);
-  if (count < 0 || count > kMostSentinels) {
+  if (count > kMostSentinels) {
     fail(Code::kDataLoss, "{}: extra_ids must be from 0 to {}, but is {}",
          folder.name_of("tokenizer_config.json"), kMostSentinels, count);
   }

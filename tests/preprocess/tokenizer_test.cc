@@ -233,6 +233,10 @@ TEST(TokenizerJsonTest, RefusesDamage) {
        "claims a trie of 255"},
       {json_with(R"("normalizer": {"type": "Precompiled", "precompiled_charsmap": "?"})"), "not in base 64"},
       {json_with(R"("pre_tokenizer": {"type": "Metaspace", "replacement": ""})"), "expected one character"},
+      {R"({"model": {"type": "WordPiece", "vocab": {}, "max_input_chars_per_word": 1e308}})",
+       "max_input_chars_per_word: expected a whole number"},
+      {json_with(R"("decoder": {"type": "Strip", "content": " ", "start": -1.5, "stop": 0})"),
+       "expected a whole number"},
       {repeat("[", 100'000), "nested more than"},
   };
   for (const auto& [json, message] : cases) {
