@@ -1,3 +1,9 @@
+if(FUSELINE_SANITIZER)
+  fuseline_library(bench no_bench.cc)
+  add_library(fuseline_bench_serve ALIAS fuseline_bench)
+  return()
+endif()
+
 fuseline_library(bench kernel_cases.cc model_cases.cc normals.cc suite.cc)
 target_link_libraries(fuseline_bench PRIVATE fuseline_models fuseline_quantize)
 target_compile_definitions(fuseline_bench PRIVATE $<$<BOOL:${FUSELINE_CUDA}>:FUSELINE_CUDA>)

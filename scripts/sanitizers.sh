@@ -2,7 +2,20 @@
 
 fuzz_targets=(weight_file tokenizer_files tokenizer_text request jpeg)
 # Those that need only a tiny model and little arithmetic, since the reference back end is all that there is.
-sanitized_tests=(soak)
+sanitized_tests=(
+  soak
+  e2e/faults_test.py::test_a_{device_error_fails_its_calls_turns_health_off,stuck_batch_fails_every_call}_and_exits
+  e2e/faults_test.py::test_a_{batch_that_sticks_during_a_stop_ends_it,leaving_server_serves_but_is_not_ready}
+  e2e/grpc_streams_test.py::test_every_method_but_the_probes_needs_the_key
+  e2e/limits_test.py::test_{streams,json_depth,http_bodies_share_a_budget_in_which_small_ones_still_fit}
+  e2e/limits_test.py::test_connections_of_both_ports_share_one_limit
+  e2e/limits_test.py::test_{a_body_that_trickles_is,clients_that_fall_silent_are}_dropped
+  e2e/limits_test.py::test_grpc_calls_whose_clients_stall_are_ended_and_then_their_connections
+  e2e/security_test.py::test_{both_ports_take_grpc_under_tls,a_hello_that_comes_in_pieces_reaches_grpc}
+  e2e/security_test.py::test_plain_clients_are_told_to_use_tls_but_probes_are_answered
+  e2e/security_test.py::test_mutual_tls_lets_in_only_the_named_authoritys_clients
+  e2e/security_test.py::test_a_renewed_certificate_is_taken_and_a_broken_one_is_not
+)
 
 # build_instrumented SANITIZER TARGET...: in a folder beside the usual build, with the Clang that the linters
 # bring and the standard library of GCC. oneDNN, CUDA and libcurl are not instrumented, and are left out.
@@ -22,7 +35,8 @@ with_sanitizers() {
   local common="allow_addr2line=1 $1" # Reports have lines if PATH has llvm-symbolizer or addr2line.
   # Protobuf's headers mark the spare room in a list, which its uninstrumented library then fills.
   ASAN_OPTIONS="$common detect_container_overflow=0 check_initialization_order=1" \
-    UBSAN_OPTIONS="$common print_stacktrace=1" TSAN_OPTIONS="$common halt_on_error=1" with_toolchain "${@:2}"
+    UBSAN_OPTIONS="$common print_stacktrace=1" \
+    TSAN_OPTIONS="$common halt_on_error=1 suppressions='$root/tests/thread_suppressions.txt'" with_toolchain "${@:2}"
 }
 
 # run_test_programs SANITIZER PROGRAM...
@@ -30,7 +44,9 @@ run_test_programs() {
   local program status=0
   for program in "${@:2}"; do
     say "$program under the $1 sanitizer"
-    FUSELINE_TEST_CASES=10 with_sanitizers '' timeout 900 "$build-$1/bin/$program" --gtest_brief=1 || status=1
+    # The one that is left out is a minute of arithmetic on one thread, whose code others run too.
+    FUSELINE_TEST_CASES=10 with_sanitizers '' timeout 900 "$build-$1/bin/$program" --gtest_brief=1 \
+      --gtest_filter=-ResizeRows.TurningAfterwardsGivesTheBytesOfTurningFirst || status=1
   done
   return "$status"
 }
@@ -43,7 +59,7 @@ sanitize_thread() {
 
 sanitize_address() {
   local programs=(scheduler_test engine_test) reports=$build-address/reports status=0
-  build_instrumented address fuseline soak_client "${programs[@]}"
+  build_instrumented address fuseline faulty_server soak_client "${programs[@]}"
   install_environment reference
   run_test_programs address "${programs[@]}" || status=1
   # Reports go to files, as a test may expect its server to fail, or never look at how it ended.

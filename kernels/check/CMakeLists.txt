@@ -10,6 +10,7 @@ add_library(fuseline_check_cold OBJECT
 )
 target_link_libraries(fuseline_check_cold PRIVATE fuseline_base)
 target_compile_options(fuseline_check_cold PRIVATE $<$<CONFIG:Release>:-Og>)
+use_standard_headers(fuseline_check_cold)
 target_sources(fuseline_check PRIVATE $<TARGET_OBJECTS:fuseline_check_cold>)
 
 # Most of these files' compile time goes to the same standard headers.

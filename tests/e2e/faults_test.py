@@ -103,7 +103,8 @@ def test_a_stuck_batch_fails_every_call_and_exits(faulty, tiny_bert, trigger):
         for code, message in [
             refusal(action) for action in (*(call.result for call in calls), lambda: next(stream))
         ]:
-            assert code == "UNAVAILABLE" and "cpu is stuck" in message and "--batch-timeout" in message
+            assert code == "UNAVAILABLE" and "--batch-timeout" in message
+            assert f"{TEST_SETTINGS['FUSELINE_DEVICE']} is stuck" in message
         assert by_http.result().status == 503
         assert next(liveness) == "NOT_SERVING"
         assert not is_live(server) and not is_ready(server, "tiny-bert")
