@@ -2,6 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <poll.h>
 
 #include <algorithm>
 #include <boost/asio/redirect_error.hpp>
@@ -85,7 +86,10 @@ Wire::Task<void> Wire::write(std::string_view bytes) {
 Wire::Task<void> Wire::wait_for_bytes(size_t count) {
   boost::system::error_code ignored;
   socket_.set_option(tcp::socket::receive_low_watermark(static_cast<int>(count)), ignored);
-  co_await socket_.async_wait(tcp::socket::wait_read, resume());
+  // The wait may end on a late event for bytes that were seen already.
+  pollfd readable{.fd = socket_.native_handle(), .events = POLLIN};
+  error.clear();
+  while (!error && poll(&readable, 1, 0) == 0) co_await socket_.async_wait(tcp::socket::wait_read, resume());
   socket_.set_option(tcp::socket::receive_low_watermark(1), ignored);
 }
 

@@ -116,7 +116,9 @@ def test_https_keeps_alive_and_carries_large_messages(secure, pki, version, offe
         assert post(connection, many).result == [alone] * 1000
 
 
-def test_a_hello_that_comes_in_pieces_reaches_grpc(secure, pki):
+# Short pauses make a piece arrive while the server is looking at the one before.
+@pytest.mark.parametrize("pause", [0.02, 0.001, 0.0003, 0.0001, 0])
+def test_a_hello_that_comes_in_pieces_reaches_grpc(secure, pki, pause):
     tls = certificates.context(pki.root)
     tls.set_alpn_protocols(["h2"])
     incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -130,8 +132,8 @@ def test_a_hello_that_comes_in_pieces_reaches_grpc(secure, pki):
                 break
             for size in (3, 100, -1):
                 raw.sendall(outgoing.read(size))
-                time.sleep(0.02)
-            incoming.write(raw.recv(1 << 16))
+                time.sleep(pause)
+            assert incoming.write(raw.recv(1 << 16)), "the server closed the connection"
     assert frame[3] == 4  # Only gRPC sends its SETTINGS unasked.
 
 
