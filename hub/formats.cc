@@ -25,6 +25,9 @@ auto parse(std::string_view json, std::string_view source, std::string_view expe
 const Json::array_t& elements(const Json& value) { return value.get_ref<const Json::array_t&>(); }
 const Json::object_t& members(const Json& value) { return value.get_ref<const Json::object_t&>(); }
 
+// `get` would cast any number, whether it fits or not.
+uint64_t size_of(const Json& file) { return file.at("size").get_ref<const Json::number_unsigned_t&>(); }
+
 std::string string_or_empty(const Json& object, const char* key) {
   const auto found = object.find(key);
   return found == object.end() || found->is_null() ? "" : found->get<std::string>();
@@ -49,7 +52,7 @@ Listing parse_tree_page(std::string_view json, std::string_view source) {
     for (const Json& entry : elements(root)) {
       const auto path = entry.at("path").get<std::string>();
       if (string_or_empty(entry, "type") != "file" || !is_inner_path(path)) continue;
-      listing[path] = {.size = entry.at("size").get<uint64_t>(),
+      listing[path] = {.size = size_of(entry),
                        .git_sha1 = entry.at("oid").get<std::string>(),
                        .lfs_sha256 = string_or_empty(entry.value("lfs", Json()), "oid"),
                        .xet_hash = string_or_empty(entry, "xetHash")};
@@ -61,10 +64,10 @@ Listing parse_tree_page(std::string_view json, std::string_view source) {
 std::optional<Listing> parse_stored_listing(std::string_view json) {
   try {
     const Json root = Json::parse(json);
-    if (root.at("format_version").get<int>() != kListingVersion) return std::nullopt;
+    if (root.at("format_version") != kListingVersion) return std::nullopt;
     Listing listing;
     for (const auto& [path, entry] : members(root.at("files"))) {
-      const RemoteFile file = {.size = entry.at("size").get<uint64_t>(),
+      const RemoteFile file = {.size = size_of(entry),
                                .git_sha1 = entry.at("blob_id").get<std::string>(),
                                .lfs_sha256 = string_or_empty(entry, "lfs_sha256"),
                                .xet_hash = string_or_empty(entry, "xet_hash")};
