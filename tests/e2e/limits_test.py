@@ -269,11 +269,8 @@ def test_slow_work_and_idle_streams_outlast_the_timeouts(impatient):
 
 
 def test_old_connections_are_replaced_with_no_call_lost(program, tiny_bert):
-    def call_on(send):
-        # Each HTTP reply that closes makes one socket, and the rest are gRPC's.
-        wait_until(
-            lambda: send() or (sum(closes) > 3 and len(seen) - sum(closes) > 4), "both have reconnected"
-        )
+    def call_on(send, done):
+        wait_until(lambda: send() or done(), "it has reconnected")
 
     def over_http():
         connection.request("POST", "/embed", BODY)
@@ -289,8 +286,9 @@ def test_old_connections_are_replaced_with_no_call_lost(program, tiny_bert):
     with Server(program, tiny_bert, "--max-connection-age", 0.2) as server, ThreadPoolExecutor() as pool:
         before = open_sockets(server)
         with server.client() as client, contextlib.closing(server.connect()) as connection:
-            list(pool.map(call_on, [over_http, over_grpc, over_grpc]))
-    assert not all(closes)
+            # gRPC goes first, so that all the sockets seen are its own.
+            list(pool.map(call_on, [over_grpc] * 2, [lambda: len(seen) > 4] * 2))
+            call_on(over_http, lambda: sum(closes) > 3 and not all(closes))
 
 
 def test_the_overload_benchmark_runs(program, tiny_bert, tmp_path):
