@@ -192,7 +192,7 @@ def test_fetches_micromamba_and_runs_it_only_with_the_pinned_checksum(machine, d
 
     machine.edit("scripts/environments.sh", "[0-9a-f]{64}", hashlib.sha256(release.read_bytes()).hexdigest())
     machine.dev("test")
-    assert machine.installed() == ["build", "reference"]
+    assert machine.installed() == ["build", "deploy", "reference"]
     (call,) = machine.calls(downloader)
     assert "https://github.com/mamba-org/micromamba-releases/releases/download/" in call
 
