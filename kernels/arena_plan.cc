@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/include/memory_plan.h"
+
 namespace fuseline {
 
 ArenaPlan plan_arena(std::span<const BufferUse> buffers, bool guarded) {
@@ -38,6 +40,27 @@ ArenaPlan plan_arena(std::span<const BufferUse> buffers, bool guarded) {
     plan.bytes = std::max(plan.bytes, offset + extent(i));
   }
   return plan;
+}
+
+// A picture has at least one pixel along each side, so padding multiplies its size by no more than this.
+int64_t most_rows(const Pass& pass, const Capacity& capacity, Rows kind) {
+  if (kind < Rows::kFirstGrid) return kind == Rows::kTokens ? capacity.tokens : capacity.sequences;
+  const PixelGrid& grid = pass.grids()[static_cast<int>(kind) - static_cast<int>(Rows::kFirstGrid)];
+  const auto growth = [](const PixelGrid::Axis& axis) { return axis.factor + std::max(axis.extra, 0); };
+  constexpr int64_t kTooMany = int64_t{1} << 38;  // For any memory, and too few to overflow.
+  return std::min(kTooMany, most_rows(pass, capacity, grid.from) * growth(grid.across) * growth(grid.down) /
+                                (int64_t{grid.across.stride} * grid.down.stride));
+}
+
+int64_t planned_bytes(const Pass& pass, const Capacity& capacity, DType precision) {
+  const std::vector<int> last_uses = pass.last_uses();
+  std::vector<BufferUse> uses;
+  for (const Step& step : pass.steps()) {
+    const Value& value = step.out;
+    uses.push_back({size_of(precision) * most_rows(pass, capacity, value.rows) * value.columns, value.id,
+                    last_uses[value.id]});
+  }
+  return static_cast<int64_t>(plan_arena(uses, /*guarded=*/false).bytes);
 }
 
 }  // namespace fuseline

@@ -6,15 +6,26 @@
 #include <utility>
 
 #include "base/status.h"
+#include "kernels/include/memory_plan.h"
 
 namespace fuseline {
 
-BatchRules::BatchRules(const Pass& pass, const Capacity& capacity) : capacity_(capacity) {
+BatchRules::BatchRules(const Pass& pass, const Capacity& capacity)
+    : capacity_(capacity), grids_(pass.grids()) {
   if (capacity.tokens < 1 || capacity.sequences < 1) {
     fail(Code::kInvalidArgument, "a batch must have room for a token and a sequence, not for {} and {}",
          capacity.tokens, capacity.sequences);
   }
+  for (size_t kind = 0; kind < static_cast<size_t>(Rows::kFirstGrid) + grids_.size(); ++kind) {
+    const int64_t rows = fuseline::most_rows(pass, capacity, static_cast<Rows>(kind));
+    if (rows > std::numeric_limits<int>::max())
+      fail(Code::kResourceExhausted, "a batch of {} pixels could grow to {}, which are too many",
+           capacity.tokens, rows);
+    most_rows_.push_back(static_cast<int>(rows));
+  }
   for (const Step& step : pass.steps()) {
+    note_cache_use(step);
+    takes_pictures_ |= std::holds_alternative<Conv>(step.op);
     if (const auto* input = std::get_if<Input>(&step.op)) inputs_.push_back(*input);
     if (const auto* resize = std::get_if<Resize>(&step.op)) resize_ = *resize;
     if (const auto* embed = std::get_if<Embed>(&step.op)) {
@@ -51,9 +62,40 @@ void BatchRules::check_ids(const Sequence& sequence, size_t index) const {
   require_below(sequence.type_ids, tables_->types, "type id");
 }
 
+void BatchRules::measure_pictures(const Batch& batch, BatchShape& shape) const {
+  BatchShape::Pictures& given = shape.pictures[Rows::kTokens];
+  given.offsets = shape.offsets;
+  for (const Sequence& sequence : batch.sequences) {
+    const auto [width, height] = sequence.picture;
+    if (width < 1 || sequence.picture.pixels() != sequence.length) {
+      fail(Code::kInvalidArgument, "sequence {} has {} rows, but a picture of {}x{} pixels",
+           given.sizes.size(), sequence.length, width, height);
+    }
+    given.sizes.push_back(sequence.picture);
+  }
+  for (int kind = static_cast<int>(Rows::kFirstGrid); const PixelGrid& grid : grids_) {
+    BatchShape::Pictures& made = shape.pictures[static_cast<Rows>(kind++)];
+    made.offsets.push_back(0);
+    for (int s = 0; s < shape.sequences; ++s) {
+      const PictureSize from = shape.picture(grid.from, s);
+      const PictureSize size{static_cast<int>(grid.across(from.width)),
+                             static_cast<int>(grid.down(from.height))};
+      if (size.width < 1 || size.height < 1) {
+        fail(Code::kInvalidArgument,
+             "sequence {} is a picture of {}x{}, of which a convolution leaves no pixel", s,
+             given.sizes[s].width, given.sizes[s].height);
+      }
+      made.sizes.push_back(size);
+      made.offsets.push_back(made.offsets.back() + static_cast<int>(size.pixels()));
+    }
+  }
+}
+
 BatchShape BatchRules::check(const Batch& batch) const {
   BatchShape shape;
   shape.lengths.reserve(batch.sequences.size());
+  shape.offsets.reserve(batch.sequences.size() + 1);
+  shape.offsets.push_back(0);
   int64_t tokens = 0;
   for (size_t i = 0; i < batch.sequences.size(); ++i) {
     const Sequence& sequence = batch.sequences[i];
@@ -81,6 +123,7 @@ BatchShape BatchRules::check(const Batch& batch) const {
     tokens += sequence.length;
     shape.longest = std::max(shape.longest, sequence.length);
     shape.lengths.push_back(sequence.length);
+    shape.offsets.push_back(static_cast<int>(tokens));
   }
   if (batch.sequences.empty() || std::ssize(batch.sequences) > capacity_.sequences ||
       tokens > capacity_.tokens || shape.image_bytes > capacity_.image_bytes) {
@@ -91,6 +134,8 @@ BatchShape BatchRules::check(const Batch& batch) const {
   }
   shape.tokens = static_cast<int>(tokens);
   shape.sequences = static_cast<int>(batch.sequences.size());
+  if (stores_sources_ || is_step_) check_slots(batch, shape);
+  if (takes_pictures_) measure_pictures(batch, shape);
 
   if (batch.inputs.size() != inputs_.size()) {
     fail(Code::kInvalidArgument, "the pass takes {} input matrices, not {}", inputs_.size(),
@@ -121,6 +166,7 @@ WorkModel::WorkModel(const Step& step, DType precision, bool stores_bytes) {
     weight_bytes_ = operand * weights;
   } else if (const auto* attention = std::get_if<Attention>(&step.op)) {
     flops_a_token_pair_ = 4 * columns;
+    key_rows_ = attention->k.rows;
     one_query_ = attention->q.rows == Rows::kSequences;
     keys_before_ = attention->reach.value_or(std::numeric_limits<int>::max());
     keys_after_ = attention->causal ? 0 : keys_before_;
@@ -140,6 +186,17 @@ WorkModel::WorkModel(const Step& step, DType precision, bool stores_bytes) {
   } else if (std::holds_alternative<Resize>(step.op)) {
     row.flops += 2 * columns;
     reads_images_ = true;
+  } else if (const auto* conv = std::get_if<Conv>(&step.op)) {
+    const auto weights = static_cast<double>(conv->weights.matrix.size());
+    row.flops += 2 * weights;
+    weight_bytes_ = element * weights;
+  } else if (const auto* norm = std::get_if<GroupNorm>(&step.op)) {
+    row.flops += kNormFlops * columns;
+    row.bytes += element * norm->in.columns;  // The moments come first, and no cache holds a picture.
+  } else if (const auto* cached = std::get_if<CachedAttention>(&step.op)) {
+    (cached->k ? a_generated_key_ : a_source_key_) = {.flops = 4 * columns, .bytes = 2 * element * columns};
+  } else if (std::holds_alternative<StoreSource>(step.op) || std::holds_alternative<EmbedChoice>(step.op)) {
+    row.bytes *= 2;  // A copy.
   }
 }
 
@@ -157,8 +214,9 @@ WorkModel WorkModel::quantizing(const Value& value, DType precision) {
 
 Work WorkModel::operator()(const BatchShape& shape) const {
   int64_t pairs = 0;
-  for (size_t i = 0; flops_a_token_pair_ > 0 && i < shape.lengths.size(); ++i) {
-    const int64_t length = shape.lengths[i];
+  for (int i = 0; flops_a_token_pair_ > 0 && i < std::ssize(shape.lengths); ++i) {
+    const int64_t length =
+        key_rows_ == Rows::kTokens ? shape.lengths[i] : shape.picture(key_rows_, i).pixels();
     if (one_query_) {
       pairs += 1 + std::min(keys_after_, length - 1);
       continue;
@@ -169,10 +227,16 @@ Work WorkModel::operator()(const BatchShape& shape) const {
       pairs += furthest * length - furthest * (furthest + 1) / 2;
     }
   }
-  return {.flops = a_token_.flops * shape.tokens + a_sequence_.flops * shape.sequences +
-                   flops_a_token_pair_ * static_cast<double>(pairs),
-          .bytes = a_token_.bytes * shape.tokens + a_sequence_.bytes * shape.sequences + weight_bytes_ +
-                   (reads_images_ ? static_cast<double>(shape.image_bytes) : 0)};
+  Work total{.flops = flops_a_token_pair_ * static_cast<double>(pairs),
+             .bytes = weight_bytes_ + (reads_images_ ? static_cast<double>(shape.image_bytes) : 0)};
+  const auto add = [&](const Work& each, int64_t count) {
+    total.flops += each.flops * static_cast<double>(count);
+    total.bytes += each.bytes * static_cast<double>(count);
+  };
+  for (const auto& [kind, each] : a_row_) add(each, shape.rows(kind));
+  add(a_source_key_, shape.source_keys);
+  add(a_generated_key_, shape.generated_keys);
+  return total;
 }
 
 void require_precision(const DeviceInfo& device, DType precision) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -15,8 +16,26 @@ struct BatchShape {
   int longest = 0;
   int64_t image_bytes = 0;
   std::vector<int> lengths;
+  std::vector<int> offsets;  // Each sequence's first token, then their total.
 
-  int rows(Rows kind) const { return kind == Rows::kTokens ? tokens : sequences; }
+  // For a pass with `Conv`, by kind of `Rows`.
+  struct Pictures {
+    std::vector<PictureSize> sizes;
+    std::vector<int> offsets;
+  };
+  std::map<Rows, Pictures> pictures;
+
+  // For a step of generation: how many keys its sequences see, in their sources and among their own.
+  int64_t source_keys = 0;
+  int64_t generated_keys = 0;
+
+  int rows(Rows kind) const { return kind == Rows::kTokens ? tokens : first_row(kind, sequences); }
+  // Where a sequence's rows begin. They end where the next one's begin.
+  int first_row(Rows kind, int64_t sequence) const {
+    if (kind == Rows::kSequences) return static_cast<int>(sequence);
+    return (kind == Rows::kTokens ? offsets : pictures.at(kind).offsets)[sequence];
+  }
+  PictureSize picture(Rows kind, int64_t sequence) const { return pictures.at(kind).sizes[sequence]; }
 };
 
 // What a pass asks of its batches. It keeps no weights.
@@ -27,8 +46,12 @@ class BatchRules {
   // Throws kInvalidArgument for a batch that a kernel could not safely run.
   BatchShape check(const Batch& batch) const;
 
+  // Call it for each batch that is started. It notes the lengths of the sources that the batch stores.
+  void note_started(const Batch& batch) const;
+
   const Capacity& capacity() const { return capacity_; }
-  int most_rows(Rows kind) const { return kind == Rows::kTokens ? capacity_.tokens : capacity_.sequences; }
+  int most_rows(Rows kind) const { return most_rows_[static_cast<int>(kind)]; }
+  bool chooses() const { return chooses_; }
   bool takes_ids() const { return tables_.has_value(); }
   bool takes_places() const { return takes_places_; }  // A step depends on a token's place in its sequence.
   std::optional<int32_t> padding_id() const { return padding_id_; }
@@ -40,8 +63,17 @@ class BatchRules {
   };
 
   void check_ids(const Sequence& sequence, size_t index) const;
+  void note_cache_use(const Step& step);
+  void check_slots(const Batch& batch, BatchShape& shape) const;
+  void measure_pictures(const Batch& batch, BatchShape& shape) const;
 
   Capacity capacity_;
+  std::vector<int> most_rows_;  // By kind.
+  std::vector<PixelGrid> grids_;
+  bool takes_pictures_ = false;
+  bool stores_sources_ = false;
+  bool is_step_ = false;
+  bool chooses_ = false;
   std::optional<Tables> tables_;
   std::optional<int32_t> padding_id_;
   bool takes_places_ = false;
@@ -64,10 +96,12 @@ class WorkModel {
   Work operator()(const BatchShape& shape) const;
 
  private:
-  Work& a_row(Rows kind) { return kind == Rows::kTokens ? a_token_ : a_sequence_; }
+  Work& a_row(Rows kind) { return a_row_[kind]; }
 
-  Work a_token_;
-  Work a_sequence_;
+  std::map<Rows, Work> a_row_;
+  Work a_source_key_;
+  Work a_generated_key_;
+  Rows key_rows_ = Rows::kTokens;
   double weight_bytes_ = 0;
   double flops_a_token_pair_ = 0;  // For each key that a query sees: so many before it, and so many after.
   int64_t keys_before_ = 0;

@@ -64,8 +64,24 @@ void require_like(std::string_view op, std::string_view what, Value value, int c
   }
   if (value.rows != rows) {
     fail(Code::kInvalidArgument, "{}: {} must have a row a {}", op, what,
-         rows == Rows::kTokens ? "token" : "sequence");
+         rows == Rows::kTokens      ? "token"
+         : rows == Rows::kSequences ? "sequence"
+                                    : "pixel of the same grid");
   }
+}
+
+// Checks the axis too.
+PixelGrid::Axis grid_axis(const Conv& op, const ConvAxis& axis) {
+  constexpr int kLargest = 1024;
+  require(std::min({axis.size, axis.stride, axis.dilation}) >= 1 && std::min(axis.before, axis.after) >= 0 &&
+              std::max({axis.size, axis.stride, axis.dilation, axis.before, axis.after}) <= kLargest,
+          op.name, "a kernel's size, stride and dilation must be from 1 to 1024, and its padding from 0");
+  return {op.upsamples ? 2 : 1, axis.before + axis.after - axis.span() + axis.stride, axis.stride};
+}
+
+float attention_scale(std::string_view op, float scale, int head_size) {
+  if (!(scale >= 0)) fail(Code::kInvalidArgument, "{}: the scale must be positive, not {}", op, scale);
+  return scale > 0 ? scale : 1 / std::sqrt(static_cast<float>(head_size));
 }
 
 }  // namespace
@@ -87,8 +103,19 @@ std::vector<Value> Step::reads() const {
   if (const auto* attention = std::get_if<Attention>(&op))
     values = {attention->q, attention->k, attention->v};
   if (const auto* pool = std::get_if<Pool>(&op)) values = {pool->in};
+  if (const auto* conv = std::get_if<Conv>(&op)) values = {conv->in, conv->residual};
+  if (const auto* norm = std::get_if<GroupNorm>(&op)) values = {norm->in};
+  if (const auto* store = std::get_if<StoreSource>(&op)) values = {store->k, store->v};
+  if (const auto* cached = std::get_if<CachedAttention>(&op)) values = {cached->q, cached->k, cached->v};
+  if (const auto* choose = std::get_if<Choose>(&op)) values = {choose->logits};
   std::erase_if(values, [](const Value& value) { return !value; });
   return values;
+}
+
+bool Step::stores() const {
+  const auto* cached = std::get_if<CachedAttention>(&op);
+  return std::holds_alternative<StoreSource>(op) || std::holds_alternative<Choose>(op) ||
+         (cached != nullptr && cached->k);
 }
 
 void Pass::require_known(std::string_view op, Value value) const {
@@ -99,8 +126,9 @@ void Pass::require_known(std::string_view op, Value value) const {
 }
 
 Value Pass::add(Op op, std::string_view name, int columns, Rows rows) {
-  if (columns < 1) fail(Code::kInvalidArgument, "{}: the result would have no columns", name);
   Step step{std::move(op), {.id = static_cast<int>(steps_.size()), .columns = columns, .rows = rows}, name};
+  if (columns < 1 && !step.stores())
+    fail(Code::kInvalidArgument, "{}: the result would have no columns", name);
   for (const Value& value : step.reads()) require_known(name, value);
   steps_.push_back(std::move(step));
   return steps_.back().out;
@@ -189,11 +217,10 @@ Value Pass::attention(Attention op) {
     fail(Code::kInvalidArgument, "attention: {} columns do not divide into {} heads with {} key heads",
          op.q.columns, op.heads, op.key_heads);
   }
-  require_like("attention", "k", op.k, op.key_heads * op.head_size(), Rows::kTokens);
-  require_like("attention", "v", op.v, op.k.columns, Rows::kTokens);
-  if (op.scale == 0) op.scale = 1 / std::sqrt(static_cast<float>(op.head_size()));
-  if (!(op.scale > 0))
-    fail(Code::kInvalidArgument, "attention: the scale must be positive, not {}", op.scale);
+  const Rows keys = op.q.rows == Rows::kSequences ? Rows::kTokens : op.q.rows;
+  require_like("attention", "k", op.k, op.key_heads * op.head_size(), keys);
+  require_like("attention", "v", op.v, op.k.columns, keys);
+  op.scale = attention_scale("attention", op.scale, op.head_size());
   require(op.reach.value_or(0) >= 0, "attention", "the reach cannot be negative");
   if (op.bias) require_shape("attention", "the bias", op.bias, op.heads, 2 * op.bias_reach() + 1);
   return add(op, "attention", op.q.columns, op.q.rows);
@@ -203,6 +230,82 @@ Value Pass::pool(Pool op) {
   require_known("pool", op.in);
   require(op.also.empty() || !op.normalize, "pool", "several results need a second step to be normalised");
   return add(op, "pool", op.in.columns * static_cast<int>(1 + op.also.size()), Rows::kSequences);
+}
+
+Rows Pass::rows_of(const PixelGrid& grid) {
+  if (grid == PixelGrid{.from = grid.from}) return grid.from;
+  const int64_t index = std::ranges::find(grids_, grid) - grids_.begin();
+  const int64_t kind = static_cast<int>(Rows::kFirstGrid) + index;
+  require(kind <= UINT8_MAX, "conv", "a pass may have pictures of at most 255 sizes");
+  if (index == std::ssize(grids_)) grids_.push_back(grid);
+  return static_cast<Rows>(kind);
+}
+
+Value Pass::conv(Conv op) {
+  const std::string_view name = op.name;
+  require_known(name, op.in);
+  require(op.in.rows != Rows::kSequences, name, "the input must have a row a pixel");
+  const PixelGrid grid{op.in.rows, grid_axis(op, op.across), grid_axis(op, op.down)};
+  const auto columns = static_cast<int>(op.weights.matrix.rows);
+  require_shape(name, "the matrix", op.weights.matrix, columns,
+                int64_t{op.in.columns} * op.down.size * op.across.size);
+  if (op.weights.bias) require_shape(name, "the bias", op.weights.bias, 1, columns);
+  const Rows rows = rows_of(grid);
+  if (op.residual) require_like(name, "the residual", op.residual, columns, rows);
+  return add(std::move(op), name, columns, rows);
+}
+
+Value Pass::group_norm(GroupNorm op) {
+  const Value in = op.in;
+  require_known("group_norm", in);
+  if (op.groups < 1 || in.columns % op.groups != 0)
+    fail(Code::kInvalidArgument, "group_norm: {} columns do not divide into {} groups", in.columns,
+         op.groups);
+  require_norm("group_norm", op.weights, in.columns);
+  require(op.weights.subtracts_mean() &&
+              (op.activation == Activation::kNone || op.activation == Activation::kSilu),
+          "group_norm", "the norm must subtract the mean, and the only activation is SiLU");
+  return add(std::move(op), "group_norm", in.columns, in.rows);
+}
+
+Value Pass::store_source(StoreSource op) {
+  for (const Value& value : {op.k, op.v}) {
+    require_known("store_source", value);
+    require_like("store_source", "each of k and v", value, op.k.columns, Rows::kTokens);
+  }
+  return add(op, "store_source", 0, Rows::kTokens);
+}
+
+Value Pass::embed_choice(EmbedChoice op) {
+  const auto hidden = static_cast<int>(op.words.columns);
+  require_shape("embed", "the word table", op.words, op.words.rows, hidden);
+  require(op.start_id >= 0 && op.start_id < op.words.rows, "embed", "the start token must be in the table");
+  return add(std::move(op), "embed", hidden, Rows::kTokens);
+}
+
+Value Pass::cached_attention(CachedAttention op) {
+  const bool appends = op.k || op.v;
+  const std::string_view name = appends ? "attention_self" : "attention_source";
+  const int columns = op.q.columns;
+  for (const Value& value : appends ? std::vector{op.q, op.k, op.v} : std::vector{op.q}) {
+    require_known(name, value);
+    require_like(name, "each of q, k and v", value, columns, Rows::kTokens);
+  }
+  if (op.heads < 1 || columns % op.heads != 0)
+    fail(Code::kInvalidArgument, "{}: {} columns do not divide into {} heads", name, columns, op.heads);
+  op.scale = attention_scale(name, op.scale, op.head_size());
+  require(appends || !op.bias, name, "a source has no bias");
+  if (op.bias) require_shape(name, "the bias", op.bias, op.heads, std::max<int64_t>(op.bias.columns, 1));
+  return add(std::move(op), name, columns, Rows::kTokens);
+}
+
+Value Pass::choose(Choose op) {
+  require_known("choose", op.logits);
+  require_like("choose", "the logits", op.logits, op.logits.columns, Rows::kTokens);
+  require(
+      std::ranges::none_of(steps_, [](const Step& step) { return std::holds_alternative<Choose>(step.op); }),
+      "choose", "a pass may choose only once");
+  return add(op, "choose", 0, Rows::kTokens);
 }
 
 void Pass::quantize(int step, Quantization how) {
@@ -230,6 +333,7 @@ std::vector<bool> Pass::optional_steps() const {
       if (optional_[i] == optional) leads[outputs_[i].id] = true;
     }
     for (const Step& step : std::views::reverse(steps_)) {
+      if (!optional && step.stores()) leads[step.out.id] = true;
       if (!leads[step.out.id]) continue;
       for (const Value& value : step.reads()) leads[value.id] = true;
     }

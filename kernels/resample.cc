@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 #include <utility>
 
 #include "base/status.h"
@@ -30,9 +31,15 @@ std::pair<Axis, Axis> axes_of(const Resize& op, int width, int height) {
   return {axis(width, op.uncropped_width, op.width), axis(height, op.uncropped_height, op.height)};
 }
 
+double sinc(double x) {
+  x *= std::numbers::pi;
+  return x == 0 ? 1 : std::sin(x) / x;
+}
+
 double filter_weight(Filter filter, double distance) {
   const double x = std::fabs(distance);
   if (filter == Filter::kBilinear) return std::max(1 - x, 0.0);
+  if (filter == Filter::kLanczos) return distance >= -3 && distance < 3 ? sinc(x) * sinc(x / 3) : 0;
   // Keys' cubic with a = -0.5.
   if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
@@ -45,7 +52,7 @@ ResampleTable make_table(const Axis& axis, Filter filter) {
   const double scale = static_cast<float>(axis.from) / static_cast<double>(axis.to);
   const double stretch = std::max(scale, 1.0);
   const double shrink = 1 / stretch;
-  const double support = (filter == Filter::kBilinear ? 1 : 2) * stretch;
+  const double support = (filter == Filter::kBilinear ? 1 : filter == Filter::kBicubic ? 2 : 3) * stretch;
   const int64_t cut = (axis.to - axis.kept) / 2;
 
   ResampleTable table{.taps = 2 * static_cast<int>(std::ceil(support)) + 1};

@@ -2,6 +2,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 
 fuseline_library(models
+  autoencoder.cc
   bert.cc
   checkpoint.cc
   clip.cc

@@ -188,6 +188,8 @@ class ModelReader {
 }  // namespace
 
 std::vector<Task> Model::tasks() const {
+  if (autoencoder) return {Task::kDecodeLatents, Task::kEncodeImage};
+  if (generator) return {Task::kGenerate, Task::kEmbed};
   if (output == Output::kTokenLogits) return {Task::kTag};
   if (output != Output::kLogits) return {Task::kEmbed};
   if (text && labels.size() == 1) return {Task::kRerank, Task::kClassify};

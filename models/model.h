@@ -9,6 +9,8 @@
 
 #include "base/dtype.h"
 #include "kernels/include/pass.h"
+#include "models/autoencoder.h"
+#include "models/generator.h"
 #include "models/labels.h"
 #include "models/task.h"
 #include "models/text_rules.h"
@@ -29,15 +31,19 @@ struct ImagePass {
 
 // Its tensors keep the checkpoint mapped, so drop it once its passes are prepared.
 struct Model {
-  std::string architecture;  // `model_type` of config.json.
+  std::string architecture;  // `model_type` of config.json, or the name of diffusers' class.
   Output output = Output::kVector;
   // The type whose range its activations may need, for `choose_precision`: that of its weights, but bf16 for
   // the families that overflow fp16.
   DType range = DType::kF32;
 
-  // One or both. CLIP and SigLIP have both, and their vectors lie in one space.
+  // One or both, but neither with `autoencoder`. CLIP and SigLIP have both, and their vectors lie in one
+  // space.
   std::optional<TextPass> text;
   std::optional<ImagePass> image;
+  // For a T5 with its decoder. It embeds too, and `text` has the rules for the input of both.
+  std::optional<Generator> generator;
+  std::optional<Autoencoder> autoencoder;
 
   // For vectors.
   std::string pooling;            // As sentence-transformers names it: "mean", "cls+max", "splade"...

@@ -5,7 +5,7 @@
 
 namespace fuseline {
 
-enum class Task : uint8_t { kEmbed, kClassify, kRerank, kTag };
+enum class Task : uint8_t { kEmbed, kClassify, kRerank, kTag, kGenerate, kEncodeImage, kDecodeLatents };
 enum class Modality : uint8_t { kText, kImage };
 
 // What the first output of a model's passes holds.

@@ -33,6 +33,12 @@ void add_op(Digest& digest, const Attention& op) {
 
 void add_op(Digest& digest, const Pool& op) { digest.add(op.pooling, op.also, op.skips_prompt); }
 
+// Passes with the other ops are never quantised.
+template <typename Other>
+void add_op(Digest& /*digest*/, const Other& /*op*/) {
+  fail(Code::kUnsupported, "only a pass that embeds or classifies can have a plan of 8-bit layers");
+}
+
 void add_pass(Digest& digest, const Pass& pass) {
   const std::vector<bool> optional = pass.optional_steps();
   for (const Step& step : pass.steps()) {

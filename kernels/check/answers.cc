@@ -45,8 +45,8 @@ std::vector<std::vector<float>> Answers::run_reference(DType precision, bool fli
   std::iota(all.begin(), all.end(), 0);
   const OwnedBatch owned(problem_, all);
   const Batch batch = owned.view();
-  BatchRules(problem_.pass, room_for(problem_, all)).check(batch);
-  reference::Evaluation evaluation(batch, precision, threads_);
+  reference::Evaluation evaluation(batch, BatchRules(problem_.pass, room_for(problem_, all)).check(batch),
+                                   precision, threads_);
   if (flips_bytes) evaluation.flip_bytes();
   for (const Step& step : problem_.pass.steps()) evaluation.run(step);
   std::vector<std::vector<float>> outputs;

@@ -46,7 +46,8 @@ void quantize(Draft& draft, ByteType type, const ChooseScales& choose) {
   std::iota(all.begin(), all.end(), 0);
   const OwnedBatch owned(draft, all);
   const Batch batch = owned.view();
-  reference::Evaluation evaluation(batch, DType::kF32, 1);
+  reference::Evaluation evaluation(batch, BatchRules(draft.pass, room_for(draft, all)).check(batch),
+                                   DType::kF32, 1);
 
   const std::vector<Step>& steps = draft.pass.steps();
   int evaluated = 0;

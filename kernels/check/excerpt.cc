@@ -129,6 +129,12 @@ Value append(Pass& pass, const Op& op) {
     Value operator()(const Norm& op) const { return pass.norm(op); }
     Value operator()(const Attention& op) const { return pass.attention(op); }
     Value operator()(const Pool& op) const { return pass.pool(op); }
+    Value operator()(const Conv& op) const { return pass.conv(op); }
+    Value operator()(const GroupNorm& op) const { return pass.group_norm(op); }
+    Value operator()(const StoreSource& op) const { return pass.store_source(op); }
+    Value operator()(const EmbedChoice& op) const { return pass.embed_choice(op); }
+    Value operator()(const CachedAttention& op) const { return pass.cached_attention(op); }
+    Value operator()(const Choose& op) const { return pass.choose(op); }
   };
   return std::visit(Appender{pass}, op);
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/status.h"
 #include "kernels/check/excerpt.h"
 
 namespace fuseline::check {
@@ -34,6 +35,11 @@ class Imitator {
 
   void add(const Input& op) { draft_.input(op.columns, {}, op.rows); }
   void add(const Pool& op) { draft_.pass.pool(op); }
+
+  template <typename Other>
+  static void add(const Other& /*op*/) {
+    fail(Code::kUnsupported, "a pass on pictures or with a cache has no stand-in");
+  }
 
   void add(const Embed& op) {
     Embed fresh = draft_.embedding(static_cast<int>(op.words.columns), static_cast<int>(op.types.rows));

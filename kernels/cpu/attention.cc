@@ -31,8 +31,8 @@ class AttentionKernel final : public Kernel {
       const Block& block = blocks_[task / op_.heads];
       const int64_t head = task % op_.heads;
       const int64_t key_head = head / (op_.heads / op_.key_heads);
-      const int first_key = run.offsets[block.sequence];
-      const int keys = run.offsets[block.sequence + 1] - first_key;
+      const int first_key = run.first_row(op_.k.rows, block.sequence);
+      const int keys = run.first_row(op_.k.rows, block.sequence + 1) - first_key;
       const int reach = std::min(op_.reach.value_or(keys), keys);
       attend({.q = run.view(op_.q).at(block.first, head * size),
               .k = run.view(op_.k).at(first_key, key_head * size),

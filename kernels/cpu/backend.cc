@@ -37,6 +37,18 @@ struct Workspace {
   bool guards_intact = true;  // After the last batch.
 };
 
+class CpuCache final : public HostCache {
+ public:
+  CpuCache(const CacheShape& shape, Workspace& workspace)
+      : HostCache(shape, workspace.guarded), workspace_(workspace) {
+    workspace.held_bytes += shape.bytes(DType::kF32);
+  }
+  ~CpuCache() override { workspace_.held_bytes -= shape().bytes(DType::kF32); }
+
+ private:
+  Workspace& workspace_;
+};
+
 class CpuProgram final : public HostProgram {
  public:
   CpuProgram(const Pass& pass, const Capacity& capacity, Workspace& workspace)
@@ -55,7 +67,6 @@ class CpuProgram final : public HostProgram {
     scratch_floats_ = setup.scratch_floats;
     staging_bytes_ = setup.staging_bytes;
     place_values(pass);
-    offsets_.reserve(capacity.sequences + 1);
     places_.resize(capacity.tokens);
     if (plan_.bytes > workspace.arena.bytes()) {
       const auto growth = static_cast<int64_t>(plan_.bytes - workspace.arena.bytes());
@@ -70,16 +81,13 @@ class CpuProgram final : public HostProgram {
 
   BatchResult run(const Batch& batch, const BatchShape& shape) override {
     if (workspace_.guarded) std::memset(workspace_.arena.data(), kPoison, plan_.bytes);
-    offsets_.assign(1, 0);
-    for (const Sequence& sequence : batch.sequences) {
-      std::iota(places_.data() + offsets_.back(), places_.data() + offsets_.back() + sequence.length, 0);
-      offsets_.push_back(offsets_.back() + sequence.length);
-    }
+    for (int s = 0; s < shape.sequences; ++s)
+      std::iota(places_.data() + shape.offsets[s], places_.data() + shape.offsets[s + 1], 0);
     // Another program may have moved the arena.
     for (size_t i = 0; i < views_.size(); ++i) views_[i] = {at(i), placed_[i].columns};
     const View scratch{at(views_.size()), scratch_floats_};
     auto* staging = reinterpret_cast<std::byte*>(scratch.row(workspace_.team.threads()));
-    const Run run{batch, shape, workspace_.team, offsets_, places_, views_, scratch, staging};
+    const Run run{batch, shape, workspace_.team, shape.offsets, places_, views_, scratch, staging};
 
     BatchResult result;
     Stopwatch stopwatch;
@@ -164,8 +172,7 @@ class CpuProgram final : public HostProgram {
   int64_t scratch_floats_ = 0;
   int64_t staging_bytes_ = 0;
   int64_t weight_bytes_ = 0;
-  std::vector<int> offsets_;  // Of the current batch, as are the places and the views.
-  std::vector<int> places_;
+  std::vector<int> places_;  // Of the current batch, as are the views.
   std::vector<View> views_;
 };
 
@@ -189,6 +196,11 @@ class CpuBackend final : public HostBackend {
     require_precision(info(), precision);
     require_byte_types(info(), pass);
     return std::make_unique<CpuProgram>(pass, capacity, workspace_);
+  }
+
+  std::unique_ptr<KvCache> reserve_cache(const CacheShape& shape, DType precision) override {
+    require_precision(info(), precision);
+    return std::make_unique<CpuCache>(shape, workspace_);
   }
 
  private:

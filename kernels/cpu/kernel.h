@@ -14,8 +14,13 @@
 #include "kernels/cpu/gemm.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/team.h"
+#include "kernels/cpu/tile_conv.h"
+#include "kernels/include/memory_plan.h"
 
 namespace fuseline::cpu {
+
+// Rounds floats up to cache lines.
+constexpr int64_t whole_lines(int64_t floats) { return (floats + kMostLanes - 1) / kMostLanes * kMostLanes; }
 
 // Only while a pass is being prepared.
 struct Setup {
@@ -25,6 +30,7 @@ struct Setup {
   bool deterministic = true;  // See `BackendOptions`.
   GemmCache gemms;
   ByteGemmCache byte_gemms;
+  TileConvCache convs;
   std::map<std::vector<float>, std::shared_ptr<const Buffer>> turns;  // Rotary tables, by their frequencies.
   int64_t weight_bytes = 0;
   int64_t scratch_floats = 0;  // The most that a kernel needs on each thread; whole cache lines.
@@ -32,10 +38,11 @@ struct Setup {
 
   int64_t stride(Value value) const { return pass.steps()[value.id].out.columns; }
 
+  void reserve_scratch(int64_t floats) { scratch_floats = std::max(scratch_floats, whole_lines(floats)); }
+
   // Makes room in `Run::staging` for as many rows as a batch may have.
   void stage(Rows kind, int64_t bytes_a_row, int spare_rows = 0) {
-    const int rows = kind == Rows::kTokens ? capacity.tokens : capacity.sequences;
-    staging_bytes = std::max(staging_bytes, (rows + spare_rows) * bytes_a_row);
+    staging_bytes = std::max(staging_bytes, (most_rows(pass, capacity, kind) + spare_rows) * bytes_a_row);
   }
 
   // An fp32 copy, counted in `weight_bytes`; empty for an absent tensor. Releases the tensor's pages.
@@ -54,9 +61,7 @@ struct Run {
 
   // Empty for an absent value.
   View view(Value value) const { return value ? values[value.id].at(0, value.first_column) : View{}; }
-  int first_row(Rows kind, int64_t sequence) const {
-    return kind == Rows::kTokens ? offsets[sequence] : static_cast<int>(sequence);
-  }
+  int first_row(Rows kind, int64_t sequence) const { return shape.first_row(kind, sequence); }
 
   // Calls body(row) for each live row, on the team.
   template <typename Body>
@@ -104,5 +109,11 @@ std::unique_ptr<Kernel> make_kernel(const Linear& op, Value out, Setup& setup);
 std::unique_ptr<Kernel> make_kernel(const Norm& op, Value out, Setup& setup);
 std::unique_ptr<Kernel> make_kernel(const Attention& op, Value out, Setup& setup);
 std::unique_ptr<Kernel> make_kernel(const Pool& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const Conv& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const GroupNorm& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const StoreSource& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const EmbedChoice& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const CachedAttention& op, Value out, Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const Choose& op, Value out, Setup& setup);
 
 }  // namespace fuseline::cpu

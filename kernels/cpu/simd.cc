@@ -95,10 +95,12 @@ void add_multiple(float* x, const float* other, int columns, float factor) {
   map(x, columns, [=](Vector a, Vector b) HWY_ATTR { return hn::MulAdd(b, splat(factor), a); }, x, other);
 }
 
+HWY_INLINE Vector larger_or_nan(Vector a, Vector b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a);
+}
+
 void max_row(float* x, const float* other, int columns) {
-  const auto larger = [](Vector a, Vector b)
-                          HWY_ATTR { return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a); };
-  map(x, columns, larger, x, other);
+  map(x, columns, [](Vector a, Vector b) HWY_ATTR { return larger_or_nan(a, b); }, x, other);
 }
 
 void activate_row(float* x, int columns, Activation activation) {
@@ -141,6 +143,71 @@ void rotate_row(float* x, const float* turns, int columns) {
   }
 }
 
+// Calls use(first column, load), where load(p) reads one vector's columns at p, with zeros after the last.
+template <typename Use>
+HWY_INLINE void for_each_vector(int columns, const Use& use) {
+  int c = 0;
+  for (; c + lanes() <= columns; c += lanes())
+    use(c, [](const float* p) HWY_ATTR { return hn::LoadU(kTag, p); });
+  if (c < columns) use(c, [=](const float* p) HWY_ATTR { return hn::LoadN(kTag, p, columns - c); });
+}
+
+float largest_of(const float* x, int columns) {
+  const Vector least = hn::Neg(hn::Inf(kTag));
+  Vector largest = least;
+  int c = 0;
+  for (; c + lanes() <= columns; c += lanes()) largest = larger_or_nan(largest, hn::LoadU(kTag, x + c));
+  if (c < columns) largest = larger_or_nan(largest, hn::LoadNOr(least, kTag, x + c, columns - c));
+  return hn::AllFalse(kTag, hn::IsNaN(largest)) ? hn::ReduceMax(kTag, largest) : NAN;
+}
+
+void softmax_row(float* x, int columns) {
+  const float largest = largest_of(x, columns);
+  map(x, columns, [=](Vector a) HWY_ATTR { return decay(hn::Sub(a, splat(largest))); }, x);
+  Vector sum = hn::Zero(kTag);
+  for_each_vector(columns, [&](int c, const auto& load) HWY_ATTR { sum = hn::Add(sum, load(x + c)); });
+  const float total = hn::ReduceSum(kTag, sum);
+  map(x, columns, [=](Vector a) HWY_ATTR { return hn::Div(a, splat(total)); }, x);
+}
+
+void dot_rows(float* out, View matrix, int rows, const float* x, int columns, float scale) {
+  for (int r = 0; r < rows; ++r) {
+    Vector sum = hn::Zero(kTag);
+    for_each_vector(columns, [&](int c, const auto& load)
+                                 HWY_ATTR { sum = hn::MulAdd(load(matrix.row(r) + c), load(x + c), sum); });
+    out[r] = scale * hn::ReduceSum(kTag, sum);
+  }
+}
+
+void mix_rows(float* out, View matrix, int rows, const float* weights, int columns) {
+  std::fill_n(out, columns, 0.0F);
+  for (int r = 0; r < rows; ++r) add_multiple(out, matrix.row(r), columns, weights[r]);
+}
+
+// The sum is of the distances from the first row, so that a large mean costs no precision.
+void column_moments(float* means, float* squares, View matrix, int rows, int columns) {
+  std::fill_n(means, columns, 0.0F);
+  std::fill_n(squares, columns, 0.0F);
+  const auto add_distance = [](Vector sum, Vector a, Vector first)
+                                HWY_ATTR { return hn::Add(sum, hn::Sub(a, first)); };
+  for (int r = 1; r < rows; ++r) map(means, columns, add_distance, means, matrix.row(r), matrix.data);
+  const float share = 1 / static_cast<float>(rows);
+  map(
+      means, columns, [=](Vector sum, Vector first) HWY_ATTR { return hn::MulAdd(sum, splat(share), first); },
+      means, matrix.data);
+  const auto add_square = [](Vector sum, Vector a, Vector mean)
+                              HWY_ATTR { return hn::MulAdd(hn::Sub(a, mean), hn::Sub(a, mean), sum); };
+  for (int r = 0; r < rows; ++r) map(squares, columns, add_square, squares, matrix.row(r), means);
+}
+
+void rescale_row(float* out, const float* x, int columns, const Rescaling& terms, Activation activation) {
+  const auto rescaled = [=](Vector a, Vector mean, Vector factor, Vector offset) HWY_ATTR {
+    const Vector y = hn::MulAdd(hn::Sub(a, mean), factor, offset);
+    return activation == Activation::kSilu ? times_sigmoid(y, y) : y;
+  };
+  map(out, columns, rescaled, x, terms.means, terms.factors, terms.offsets);
+}
+
 }  // namespace
 }  // namespace fuseline::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -155,6 +222,12 @@ HWY_EXPORT(activate_row);
 HWY_EXPORT(gate_row);
 HWY_EXPORT(normalize_row);
 HWY_EXPORT(rotate_row);
+HWY_EXPORT(largest_of);
+HWY_EXPORT(softmax_row);
+HWY_EXPORT(dot_rows);
+HWY_EXPORT(mix_rows);
+HWY_EXPORT(column_moments);
+HWY_EXPORT(rescale_row);
 
 void add_row(float* x, const float* other, int columns) { HWY_DYNAMIC_DISPATCH(add_row)(x, other, columns); }
 
@@ -178,6 +251,26 @@ void normalize_row(float* out, const float* x, int columns, const NormTerms& nor
 
 void rotate_row(float* x, const float* turns, int columns) {
   HWY_DYNAMIC_DISPATCH(rotate_row)(x, turns, columns);
+}
+
+float largest_of(const float* x, int columns) { return HWY_DYNAMIC_DISPATCH(largest_of)(x, columns); }
+
+void softmax_row(float* x, int columns) { HWY_DYNAMIC_DISPATCH(softmax_row)(x, columns); }
+
+void dot_rows(float* out, View matrix, int rows, const float* x, int columns, float scale) {
+  HWY_DYNAMIC_DISPATCH(dot_rows)(out, matrix, rows, x, columns, scale);
+}
+
+void mix_rows(float* out, View matrix, int rows, const float* weights, int columns) {
+  HWY_DYNAMIC_DISPATCH(mix_rows)(out, matrix, rows, weights, columns);
+}
+
+void column_moments(float* means, float* squares, View matrix, int rows, int columns) {
+  HWY_DYNAMIC_DISPATCH(column_moments)(means, squares, matrix, rows, columns);
+}
+
+void rescale_row(float* out, const float* x, int columns, const Rescaling& terms, Activation activation) {
+  HWY_DYNAMIC_DISPATCH(rescale_row)(out, x, columns, terms, activation);
 }
 
 }  // namespace fuseline::cpu

@@ -48,4 +48,29 @@ void normalize_row(float* out, const float* x, int columns, const NormTerms& nor
 // Turns columns i and i + columns / 2 by the angle whose cosine and sine are in those columns of `turns`.
 void rotate_row(float* x, const float* turns, int columns);
 
+// NaN if any is.
+float largest_of(const float* x, int columns);
+
+// x = softmax(x)
+void softmax_row(float* x, int columns);
+
+// out[r] = scale * the product of `x` and row r.
+void dot_rows(float* out, View matrix, int rows, const float* x, int columns, float scale);
+
+// out = the sum over r of weights[r] * row r.
+void mix_rows(float* out, View matrix, int rows, const float* weights, int columns);
+
+// Each column's mean, and the sum of its squared distances from that.
+void column_moments(float* means, float* squares, View matrix, int rows, int columns);
+
+// One of each a column.
+struct Rescaling {
+  const float* means = nullptr;
+  const float* factors = nullptr;
+  const float* offsets = nullptr;
+};
+
+// out = activation((x - mean) * factor + offset), where the activation is SiLU or none.
+void rescale_row(float* out, const float* x, int columns, const Rescaling& terms, Activation activation);
+
 }  // namespace fuseline::cpu

@@ -13,7 +13,7 @@ namespace fuseline {
 // A key's distance is its place in the sequence less the query's. A sequence's one query stands at place 0.
 struct Attention {
   Value q;  // [tokens, heads * size], or [sequences, heads * size] for one query a sequence.
-  Value k;  // [tokens, key_heads * size]
+  Value k;  // [tokens, key_heads * size]. The pixels of any one grid serve as tokens too.
   Value v;  // The shape of k.
   int heads = 0;
   int key_heads = 0;  // Head h reads key head h / (heads / key_heads). Recorded as `heads` if 0.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/status.h"
 #include "kernels/include/batch.h"
 #include "kernels/include/chooser.h"
 #include "kernels/include/pass.h"
@@ -65,6 +66,12 @@ class Backend {
   // arena, which grows here and nowhere else. Throws kUnsupported for what it cannot run, naming the op, and
   // kResourceExhausted.
   virtual std::unique_ptr<Program> prepare(const Pass& pass, DType precision, const Capacity& capacity) = 0;
+
+  // For `Capacity::cache`. Call with nothing in flight. If `guarded`, its keys and values start as NaN.
+  // Throws kUnsupported and kResourceExhausted.
+  virtual std::unique_ptr<KvCache> reserve_cache(const CacheShape& /*shape*/, DType /*precision*/) {
+    fail(Code::kUnsupported, "{} cannot generate text; use --device cpu", info().id);
+  }
 
   // Starts a batch; a CPU also finishes it. Throws kInvalidArgument, having started nothing, for a batch that
   // breaks the capacity or an op's contract, and kUnavailable if the device failed.

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kernels/include/generation.h"
 #include "kernels/include/resize.h"
 
 namespace fuseline {
@@ -17,6 +18,11 @@ struct Sequence {
   ImageView image;                    // For a pass with `Resize`.
   bool normalize = false;             // See `Pool::normalize`.
   int prompt_rows = 0;                // Less than `length`. See `Pool::skips_prompt`.
+  PictureSize picture;                // For a pass with `Conv`. It has `length` pixels.
+  // For a pass that uses a cache. No two sequences of a batch have the same slot. In a step, `length` is 1,
+  // and `ids` is empty unless it forces the token.
+  int slot = 0;
+  int place = 0;  // In a step: how many came before it.
 };
 
 // A view: what it points to need only last until `Backend::submit` returns.
@@ -33,7 +39,8 @@ struct Batch {
 struct Capacity {
   int tokens = 0;
   int sequences = 0;
-  int64_t image_bytes = 0;  // The sum of `ImageView::bytes`.
+  int64_t image_bytes = 0;   // The sum of `ImageView::bytes`.
+  KvCache* cache = nullptr;  // For a pass that uses one: of the same back end and precision.
 };
 
 // The arithmetic, and the least memory traffic, that a step needs for a batch's live rows.
@@ -54,6 +61,7 @@ struct BatchResult {
   std::vector<std::span<const float>> outputs;
   double device_seconds = 0;
   std::vector<KernelTime> kernels;  // One a launch, if the batch was timed.
+  std::vector<int32_t> tokens;      // One a sequence, for a pass with `Choose`.
 };
 
 }  // namespace fuseline

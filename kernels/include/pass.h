@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "kernels/include/attention.h"
+#include "kernels/include/conv.h"
 #include "kernels/include/embed.h"
+#include "kernels/include/generation.h"
 #include "kernels/include/linear.h"
 #include "kernels/include/norm.h"
 #include "kernels/include/pool.h"
@@ -21,7 +23,8 @@ struct Input {
   Rows rows = Rows::kTokens;
 };
 
-using Op = std::variant<Input, Embed, Resize, Linear, Norm, Attention, Pool>;
+using Op = std::variant<Input, Embed, Resize, Linear, Norm, Attention, Pool, Conv, GroupNorm, StoreSource,
+                        EmbedChoice, CachedAttention, Choose>;
 
 struct Step {
   Op op;
@@ -30,6 +33,8 @@ struct Step {
 
   // The values that it reads.
   std::vector<Value> reads() const;
+  // Whether it writes to a cache, and so must run though no output needs it.
+  bool stores() const;
 };
 
 // Each call checks its shapes, throwing kInvalidArgument, and appends a step. Copies share the weights.
@@ -43,6 +48,12 @@ class Pass {
   Value norm(Norm op);
   Value attention(Attention op);
   Value pool(Pool op);
+  Value conv(Conv op);
+  Value group_norm(GroupNorm op);
+  Value store_source(StoreSource op);
+  Value embed_choice(EmbedChoice op);
+  Value cached_attention(CachedAttention op);
+  Value choose(Choose op);
 
   // Makes an earlier `Linear` step an 8-bit one.
   void quantize(int step, Quantization how);
@@ -55,6 +66,8 @@ class Pass {
   const std::vector<Step>& steps() const { return steps_; }
   const std::vector<Value>& outputs() const { return outputs_; }
   bool is_optional(size_t output) const { return optional_[output]; }
+  // What the `Rows` from kFirstGrid on stand for. Those of kTokens are the pixels of `Sequence::picture`.
+  const std::vector<PixelGrid>& grids() const { return grids_; }
 
   // For each step, whether it leads to an optional output and to no other.
   std::vector<bool> optional_steps() const;
@@ -66,10 +79,12 @@ class Pass {
  private:
   Value add(Op op, std::string_view name, int columns, Rows rows);
   void require_known(std::string_view op, Value value) const;
+  Rows rows_of(const PixelGrid& grid);
 
   std::vector<Step> steps_;
   std::vector<Value> outputs_;
   std::vector<bool> optional_;  // One an output.
+  std::vector<PixelGrid> grids_;
 };
 
 }  // namespace fuseline

@@ -22,7 +22,7 @@ struct ImageView {
 };
 
 // Pillow's antialiasing filters.
-enum class Filter : uint8_t { kBilinear, kBicubic };
+enum class Filter : uint8_t { kBilinear, kBicubic, kLanczos };
 
 // Resizes each image to the bytes that Pillow gives, maps channel c to `byte * scale[c] + shift[c]`, and cuts
 // the result into square patches. A sequence's rows are `leading_rows` of zeros (the class token's place) and

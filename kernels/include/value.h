@@ -9,8 +9,17 @@
 
 namespace fuseline {
 
-// What a value has one row for. Tokens are packed: sequence after sequence, with no padding.
-enum class Rows : uint8_t { kTokens, kSequences };
+// What a value has one row for. Tokens are packed: sequence after sequence, with no padding. From
+// kFirstGrid on, each number stands for the pixels of pictures at another size: see `Pass::grids`.
+enum class Rows : uint8_t { kTokens, kSequences, kFirstGrid };
+
+struct PictureSize {
+  int width = 0;
+  int height = 0;
+
+  int64_t pixels() const { return int64_t{width} * height; }
+  bool operator==(const PictureSize&) const = default;
+};
 
 // A handle to an op's result, or to a range of its columns. It means something only in its own pass.
 struct Value {

@@ -15,7 +15,7 @@ class ReferenceProgram final : public HostProgram {
 
   BatchResult run(const Batch& batch, const BatchShape& shape) override {
     BatchResult result;
-    reference::Evaluation evaluation(batch, precision_, threads_);
+    reference::Evaluation evaluation(batch, shape, precision_, threads_, cache());
     const std::vector<int> last_uses = pass_.last_uses();
     const std::vector<bool> optional = pass_.optional_steps();
     for (const Step& step : pass_.steps()) {
@@ -48,13 +48,14 @@ class ReferenceProgram final : public HostProgram {
 // guard.
 class ReferenceBackend final : public HostBackend {
  public:
-  explicit ReferenceBackend(int threads)
+  explicit ReferenceBackend(const BackendOptions& options)
       : HostBackend({.id = "reference",
                      .name = "reference code on the CPU",
                      .precisions = {DType::kF32, DType::kF16, DType::kBF16},
                      .byte_types = {ByteType::kInt8, ByteType::kFp8},
                      .batch = {.tokens = 2048, .sequences = 256, .image_bytes = 32 << 20}}),
-        threads_(threads) {}
+        threads_(options.threads),
+        guarded_(options.guarded) {}
 
   int64_t memory_bytes() const override { return 0; }
 
@@ -62,14 +63,19 @@ class ReferenceBackend final : public HostBackend {
     return std::make_unique<ReferenceProgram>(pass, precision, capacity, threads_);
   }
 
+  std::unique_ptr<KvCache> reserve_cache(const CacheShape& shape, DType /*precision*/) override {
+    return std::make_unique<HostCache>(shape, guarded_);
+  }
+
  private:
   int threads_;
+  bool guarded_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> open_reference_backend(const BackendOptions& options) {
-  return std::make_unique<ReferenceBackend>(options.threads);
+  return std::make_unique<ReferenceBackend>(options);
 }
 
 }  // namespace fuseline

@@ -9,7 +9,12 @@ void HostBackend::submit(Program& program, const Batch& batch) {
   auto& host_program = dynamic_cast<HostProgram&>(program);
   const BatchShape shape = host_program.rules().check(batch);
   Stopwatch stopwatch;
+  host_program.rules().note_started(batch);
   result_ = host_program.run(batch, shape);
+  if (host_program.rules().chooses()) {
+    for (const Sequence& sequence : batch.sequences)
+      result_->tokens.push_back(host_program.cache()->choice(sequence));
+  }
   result_->device_seconds = stopwatch.lap();
   last_program_ = &host_program;
   last_batch_ = batch;

@@ -7,6 +7,7 @@
 
 #include "kernels/batch_shape.h"
 #include "kernels/include/backend.h"
+#include "kernels/reference/host_cache.h"
 
 namespace fuseline {
 
@@ -27,8 +28,9 @@ class HostProgram : public Program {
   HostProgram(const Pass& pass, const Capacity& capacity) : rules_(pass, capacity) {}
 
   const BatchRules& rules() const { return rules_; }
+  HostCache* cache() const { return dynamic_cast<HostCache*>(rules_.capacity().cache); }
 
-  // Computes a batch that has passed the rules. The caller fills in `device_seconds`.
+  // Computes a batch that has passed the rules. The caller fills in `device_seconds` and `tokens`.
   virtual BatchResult run(const Batch& batch, const BatchShape& shape) = 0;
 
  private:

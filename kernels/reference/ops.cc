@@ -9,11 +9,12 @@
 #include <numbers>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "kernels/reference/bytes.h"
+#include "kernels/reference/loops.h"
 
 namespace fuseline::reference {
-namespace {
 
 void parallel_for(int threads, int64_t count, const std::function<void(int64_t)>& body) {
   std::atomic<int64_t> next = 0;
@@ -61,6 +62,8 @@ double activate(Activation activation, double x) {
   return x;
 }
 
+namespace {
+
 // `column` holds a sequence's values from place `first` on.
 double pool(Pooling pooling, const std::vector<float>& column, int first) {
   double sum = 0;
@@ -88,13 +91,11 @@ double pool(Pooling pooling, const std::vector<float>& column, int first) {
 
 }  // namespace
 
-Evaluation::Evaluation(const Batch& batch, DType precision, int threads)
-    : batch_(batch), precision_(precision), threads_(threads), offsets_{0} {
-  for (const Sequence& sequence : batch.sequences) offsets_.push_back(offsets_.back() + sequence.length);
-}
+Evaluation::Evaluation(const Batch& batch, BatchShape shape, DType precision, int threads, HostCache* cache)
+    : batch_(batch), shape_(std::move(shape)), precision_(precision), threads_(threads), cache_(cache) {}
 
 void Evaluation::run(const Step& step) {
-  Matrix out{.columns = step.out.columns};
+  Matrix out{.columns = step.out.columns, .kind = step.out.rows};
   out.values.resize(rows(step.out.rows) * out.columns);
   std::visit([&](const auto& op) { this->compute(op, out); }, step.op);
   results_.resize(step.out.id + 1);
@@ -108,8 +109,10 @@ std::vector<float> Evaluation::read(Value value) const {
   return values;
 }
 
-int64_t Evaluation::sequence_of(int64_t token) const {
-  return std::ranges::upper_bound(offsets_, token) - offsets_.begin() - 1;
+int64_t Evaluation::sequence_of(Rows kind, int64_t row) const {
+  if (kind == Rows::kSequences) return row;
+  const std::vector<int>& offsets = kind == Rows::kTokens ? shape_.offsets : shape_.pictures.at(kind).offsets;
+  return std::ranges::upper_bound(offsets, row) - offsets.begin() - 1;
 }
 
 const float* Evaluation::row(Value value, int64_t index) const {
@@ -175,7 +178,7 @@ void Evaluation::rotate(const Linear& op, Matrix& out) const {
     normalize(rotary.key_norm, out, query_heads * size, key_heads);
   }
   parallel_for(threads_, out.rows(), [&](int64_t r) {
-    const auto place = static_cast<float>(r - offsets_[sequence_of(r)]);
+    const auto place = static_cast<float>(r - shape_.offsets[sequence_of(Rows::kTokens, r)]);
     for (int i = 0; i < size / 2; ++i) {
       const double angle = place * rotary.frequencies[i];  // An fp32 product, as the models were trained.
       const double cos = round(std::cos(angle));
@@ -201,7 +204,7 @@ void Evaluation::compute(const Embed& op, Matrix& out) const {
     const Sequence& sequence = batch_.sequences[s];
     int position = op.padding_id.value_or(-1);
     for (int t = 0; t < sequence.length; ++t) {
-      float* x = out.row(offsets_[s] + t);
+      float* x = out.row(shape_.offsets[s] + t);
       const auto add_row = [&](const Tensor& table, int index, double scale = 1) {
         const std::vector<float> term = rounded_row(table, index);
         for (int c = 0; c < out.columns; ++c) x[c] = round(x[c] + scale * term[c]);
@@ -227,7 +230,7 @@ void Evaluation::compute(const Resize& op, Matrix& out) const {
         const int64_t y = patch / across * op.patch + column / op.patch % op.patch;
         const int64_t x = patch % across * op.patch + column % op.patch;
         const double byte = pixels[3 * (y * op.width + x) + channel];
-        out.row(offsets_[s] + op.leading_rows + patch)[column] =
+        out.row(shape_.offsets[s] + op.leading_rows + patch)[column] =
             round(image.values != nullptr ? image.values[(int64_t{channel} * op.height + y) * op.width + x]
                                           : byte * op.scale[channel] + op.shift[channel]);
       }
@@ -302,50 +305,55 @@ void Evaluation::compute(const Norm& op, Matrix& out) const {
   normalize(op.weights, out);
 }
 
+void Evaluation::attend(const float* query, std::span<const Key> keys, int size, float scale,
+                        float* out) const {
+  std::vector<double> weights(keys.size());
+  for (size_t i = 0; i < keys.size(); ++i)
+    weights[i] = round(round(scale * dot(query, keys[i].key, size)) + keys[i].bias);
+  const double largest = std::ranges::max(weights);
+  double total = 0;
+  for (double& weight : weights) {
+    weight = std::exp(weight - largest);
+    total += weight;
+  }
+  std::vector<double> sums(size);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const double probability = round(weights[i] / total);
+    for (int c = 0; c < size; ++c) sums[c] += probability * keys[i].value[c];
+  }
+  for (int c = 0; c < size; ++c) out[c] = round(sums[c]);
+}
+
 void Evaluation::compute(const Attention& op, Matrix& out) const {
   const int size = op.head_size();
   const std::vector<float> bias = op.bias ? rounded(op.bias) : std::vector<float>(op.heads);
   const int bias_reach = op.bias_reach();
   parallel_for(threads_, rows(op.q.rows), [&](int64_t r) {
-    const int64_t s = op.q.rows == Rows::kTokens ? sequence_of(r) : r;
-    const auto place = static_cast<int>(r - first_row(op.q.rows, static_cast<int>(s)));
-    std::vector<int> keys;  // The places that the query sees.
-    for (int t = 0; t < batch_.sequences[s].length; ++t) {
-      if (!(op.causal && t > place) && !(op.reach && std::abs(t - place) > *op.reach)) keys.push_back(t);
-    }
-    std::vector<double> weights(keys.size());
+    const int64_t s = sequence_of(op.q.rows, r);
+    const auto place = static_cast<int>(r - first_row(op.q.rows, s));
+    const int first = first_row(op.k.rows, s);
+    const int length = first_row(op.k.rows, s + 1) - first;
+    std::vector<Key> keys;  // Those that the query sees.
     for (int head = 0; head < op.heads; ++head) {
       const int key_head = head / (op.heads / op.key_heads);
-      const Value q = op.q.slice(head * size, size);
       const Value k = op.k.slice(key_head * size, size);
       const Value v = op.v.slice(key_head * size, size);
       const float* by_distance = &bias[head * (2 * bias_reach + 1) + bias_reach];
-      for (size_t i = 0; i < keys.size(); ++i) {
-        const float score = round(op.scale * dot(row(q, r), row(k, offsets_[s] + keys[i]), size));
-        weights[i] = round(score + by_distance[std::clamp(keys[i] - place, -bias_reach, bias_reach)]);
+      keys.clear();
+      for (int t = 0; t < length; ++t) {
+        if ((op.causal && t > place) || (op.reach && std::abs(t - place) > *op.reach)) continue;
+        keys.push_back({row(k, first + t), row(v, first + t),
+                        by_distance[std::clamp(t - place, -bias_reach, bias_reach)]});
       }
-
-      const double largest = std::ranges::max(weights);
-      double total = 0;
-      for (double& weight : weights) {
-        weight = std::exp(weight - largest);
-        total += weight;
-      }
-      std::vector<double> sums(size);
-      for (size_t i = 0; i < keys.size(); ++i) {
-        const double probability = round(weights[i] / total);
-        const float* value = row(v, offsets_[s] + keys[i]);
-        for (int c = 0; c < size; ++c) sums[c] += probability * value[c];
-      }
-      for (int c = 0; c < size; ++c) out.row(r)[head * size + c] = round(sums[c]);
+      attend(row(op.q.slice(head * size, size), r), keys, size, op.scale, out.row(r) + int64_t{head} * size);
     }
   });
 }
 
 void Evaluation::compute(const Pool& op, Matrix& out) const {
   parallel_for(threads_, sequences(), [&](int64_t s) {
-    const int first = first_row(op.in.rows, static_cast<int>(s));
-    const int length = first_row(op.in.rows, static_cast<int>(s) + 1) - first;
+    const int first = first_row(op.in.rows, s);
+    const int length = first_row(op.in.rows, s + 1) - first;
     const int skipped = op.skips_prompt && op.in.rows == Rows::kTokens ? batch_.sequences[s].prompt_rows : 0;
     float* x = out.row(s);
     std::vector<float> column(length - skipped);

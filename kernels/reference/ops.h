@@ -3,11 +3,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "base/dtype.h"
-#include "kernels/include/batch.h"
-#include "kernels/include/pass.h"
+#include "kernels/batch_shape.h"
+#include "kernels/reference/host_cache.h"
 
 namespace fuseline::reference {
 
@@ -16,8 +17,8 @@ namespace fuseline::reference {
 // quantises that rounded input, but the weights as they are stored, and below fp32 its FP8 sums are short.
 class Evaluation {
  public:
-  // The batch must have passed `BatchRules::check`, and must outlive this.
-  Evaluation(const Batch& batch, DType precision, int threads);
+  // `shape` is what `BatchRules::check` gave for the batch. The batch and the cache must outlive this.
+  Evaluation(const Batch& batch, BatchShape shape, DType precision, int threads, HostCache* cache = nullptr);
 
   // From now on, one byte is off by a step in each row that an 8-bit product takes from a step other than an
   // `Input`. Any byte of such a row may be, on a back end that computes the row in its own way.
@@ -37,6 +38,7 @@ class Evaluation {
     int64_t columns = 0;
     std::vector<float> values;
     bool given = false;  // By the batch.
+    Rows kind = Rows::kTokens;
 
     int64_t rows() const { return std::ssize(values) / columns; }
     float* row(int64_t index) { return &values[index * columns]; }
@@ -49,6 +51,20 @@ class Evaluation {
   void compute(const Norm& op, Matrix& out) const;
   void compute(const Attention& op, Matrix& out) const;
   void compute(const Pool& op, Matrix& out) const;
+  void compute(const Conv& op, Matrix& out) const;
+  void compute(const GroupNorm& op, Matrix& out) const;
+  void compute(const StoreSource& op, Matrix& out) const;
+  void compute(const EmbedChoice& op, Matrix& out) const;
+  void compute(const CachedAttention& op, Matrix& out) const;
+  void compute(const Choose& op, Matrix& out) const;
+
+  struct Key {
+    const float* key = nullptr;
+    const float* value = nullptr;
+    float bias = 0;
+  };
+  // One head of one query, which sees at least one key.
+  void attend(const float* query, std::span<const Key> keys, int size, float scale, float* out) const;
 
   // A function that gives the product of one output's weights with each row of the input.
   using Multiplier = std::function<std::vector<double>(const Tensor& matrix, int64_t output)>;
@@ -65,19 +81,17 @@ class Evaluation {
   std::vector<float> rounded_row(const Tensor& tensor, int64_t row) const;
 
   const float* row(Value value, int64_t index) const;
-  int64_t sequence_of(int64_t token) const;
+  int64_t sequence_of(Rows kind, int64_t row) const;
   int sequences() const { return static_cast<int>(batch_.sequences.size()); }
-  // Where a sequence's rows begin. They end where the next one's begin.
-  int first_row(Rows kind, int sequence) const {
-    return kind == Rows::kTokens ? offsets_[sequence] : sequence;
-  }
-  int rows(Rows kind) const { return first_row(kind, sequences()); }
+  int first_row(Rows kind, int64_t sequence) const { return shape_.first_row(kind, sequence); }
+  int rows(Rows kind) const { return shape_.rows(kind); }
 
   const Batch& batch_;
+  BatchShape shape_;
   DType precision_;
   int threads_;
+  HostCache* cache_;
   bool flips_bytes_ = false;
-  std::vector<int> offsets_;
   size_t inputs_taken_ = 0;
   std::vector<Matrix> results_;
 };

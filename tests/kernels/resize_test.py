@@ -7,7 +7,11 @@ import pytest
 from PIL import Image
 from transformers import CLIPImageProcessorPil
 
-FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+FILTERS = {
+    "bilinear": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "lanczos": Image.Resampling.LANCZOS,
+}
 VIT = (224, 224)
 
 pytestmark = pytest.mark.parametrize("filter_name", FILTERS)

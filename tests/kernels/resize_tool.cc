@@ -1,5 +1,5 @@
 // For resize_test.py: reads "FROM_WIDTH FROM_HEIGHT WIDTH HEIGHT SHORT_SIDE UNCROPPED_WIDTH UNCROPPED_HEIGHT
-// bilinear|bicubic\n" and then RGB bytes, any number of times, and writes each image's resized bytes.
+// bilinear|bicubic|lanczos\n" and then RGB bytes, any number of times, and writes each image's resized bytes.
 #include <iostream>
 #include <string>
 #include <vector>
@@ -17,6 +17,7 @@ int main() {
     if (!std::cin.ignore().read(reinterpret_cast<char*>(in.data()), std::ssize(in))) return 1;
     image.pixels = in.data();
     op.filter = filter == "bicubic" ? fuseline::Filter::kBicubic : fuseline::Filter::kBilinear;
+    if (filter == "lanczos") op.filter = fuseline::Filter::kLanczos;
     fuseline::resize_on_host(image, op, out.data());
     std::cout.write(reinterpret_cast<const char*>(out.data()), std::ssize(out));
   }

@@ -1,0 +1,1 @@
+target_sources(fuseline_kernels PRIVATE cache_rules.cc)
