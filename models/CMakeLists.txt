@@ -13,6 +13,7 @@ fuseline_library(models
   encoder.cc
   families.cc
   gemma3.cc
+  generation_config.cc
   heads.cc
   image_processor.cc
   labels.cc
@@ -31,6 +32,7 @@ fuseline_library(models
   siglip.cc
   t5.cc
   text_rules.cc
+  vae.cc
   vit.cc
   vocabulary.cc
   weight_files/pickle.cc

@@ -1,7 +1,6 @@
 #include "models/checkpoint.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 #include <span>
 #include <utility>
@@ -19,9 +18,15 @@ struct WeightFormat {
   std::vector<StoredTensor> (*read)(const WeightFile&);
 };
 
-// In transformers' order of preference.
-constexpr std::array<WeightFormat, 2> kWeightFormats = {
-    {{"model.safetensors", read_safetensors}, {"pytorch_model.bin", read_torch_file}}};
+// In the library's order of preference. diffusers takes an fp16 variant only when asked to.
+std::vector<WeightFormat> weight_formats(Library library) {
+  if (library == Library::kTransformers)
+    return {{"model.safetensors", read_safetensors}, {"pytorch_model.bin", read_torch_file}};
+  return {{"diffusion_pytorch_model.safetensors", read_safetensors},
+          {"diffusion_pytorch_model.bin", read_torch_file},
+          {"diffusion_pytorch_model.fp16.safetensors", read_safetensors},
+          {"diffusion_pytorch_model.fp16.bin", read_torch_file}};
+}
 
 std::string with_modern_suffix(std::string name) {
   if (name.ends_with("LayerNorm.gamma")) name.replace(name.rfind('.'), std::string::npos, ".weight");
@@ -57,8 +62,9 @@ bool are_one_tensor(const StoredTensor& a, const StoredTensor& b) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(const fs::path& folder, const Rename& rename) : folder_(folder) {
-  for (const WeightFormat& format : kWeightFormats) {
+Checkpoint::Checkpoint(const fs::path& folder, const Rename& rename, Library library) : folder_(folder) {
+  const std::vector<WeightFormat> formats = weight_formats(library);
+  for (const WeightFormat& format : formats) {
     const std::set<fs::path> paths = weight_files(folder, format.file);
     for (const fs::path& path : paths) {
       for (StoredTensor& tensor : format.read(WeightFile(path)))
@@ -66,9 +72,8 @@ Checkpoint::Checkpoint(const fs::path& folder, const Rename& rename) : folder_(f
     }
     if (!paths.empty()) return;
   }
-  fail(Code::kNotFound,
-       "{} has neither model.safetensors nor pytorch_model.bin, nor an index of their shards",
-       folder.string());
+  fail(Code::kNotFound, "{} has neither {} nor {}, nor an index of their shards", folder.string(),
+       formats[0].file, formats[1].file);
 }
 
 void Checkpoint::add(Entry entry, const Rename& rename) {

@@ -14,14 +14,19 @@
 
 namespace fuseline {
 
+// Who saved a folder. It decides the names of the files.
+enum class Library : uint8_t { kTransformers, kDiffusers };
+
 class Checkpoint final : public Weights {
  public:
   // From a name as some version of transformers stored it to the one that the family asks for.
   using Rename = std::function<std::string(std::string)>;
 
-  // Opens model.safetensors, or else pytorch_model.bin; either may be an index of shards. A norm's `gamma`
-  // and `beta` become `weight` and `bias`. Throws kNotFound, kUnsupported or kDataLoss, naming the file.
-  explicit Checkpoint(const std::filesystem::path& folder, const Rename& rename = nullptr);
+  // Opens model.safetensors, or else pytorch_model.bin, or their like of diffusers; each may be an index of
+  // shards. A norm's `gamma` and `beta` become `weight` and `bias`. Throws kNotFound, kUnsupported or
+  // kDataLoss, naming the file.
+  explicit Checkpoint(const std::filesystem::path& folder, const Rename& rename = nullptr,
+                      Library library = Library::kTransformers);
 
   // The tensor keeps its file mapped, and so may outlive the checkpoint.
   Tensor tensor(const std::string& name, const std::vector<int64_t>& shape) override;

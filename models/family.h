@@ -1,6 +1,7 @@
 // What a family of models provides. Each has a file of its own, and families.cc lists them.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "kernels/include/pass.h"
 #include "models/config.h"
 #include "models/encoder.h"
+#include "models/generator.h"
 #include "models/sentence_modules.h"
 #include "models/text_rules.h"
 #include "models/weights.h"
@@ -53,6 +55,9 @@ struct Family {
   ReadHead token_head = nullptr;        // [tokens, labels]
   ReadHead masked_word_head = nullptr;  // [tokens, vocabulary]
   ReadHead next_word_head = nullptr;    // [sequences, 1]: how much likelier "yes" is to follow than "no".
+
+  // Optional. It gives nothing for a checkpoint that cannot generate.
+  std::optional<Generator> (*generator)(Draft&) = nullptr;
 };
 
 // By `model_type`. Throws kUnsupported, with the list.

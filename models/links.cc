@@ -9,8 +9,11 @@ namespace fuseline {
 void check_links(const std::filesystem::path& folder) {
   namespace fs = std::filesystem;
   std::error_code error;
-  if (!fs::exists(folder / ".git", error)) return;
-  const fs::path root = fs::canonical(folder);
+  // A part of a pipeline lies one level down in its repository, and may be a link itself.
+  const fs::path above = (fs::absolute(folder) / "").lexically_normal().parent_path().parent_path();
+  const bool is_part = fs::exists(above / "model_index.json", error) && fs::exists(above / ".git", error);
+  if (!is_part && !fs::exists(folder / ".git", error)) return;
+  const fs::path root = fs::canonical(is_part ? above : folder);
   fs::recursive_directory_iterator entry(root, fs::directory_options::skip_permission_denied);
   for (; entry != fs::end(entry); ++entry) {
     if (entry->path() == root / ".git") {

@@ -12,6 +12,7 @@
 #include "models/image_processor.h"
 #include "models/links.h"
 #include "models/pooling.h"
+#include "models/vae.h"
 
 namespace fuseline {
 namespace {
@@ -111,6 +112,8 @@ class ModelReader {
     if (family_.text_encoder != nullptr) model.text = text_pass(checkpoint);
     if (family_.image_encoder != nullptr) model.image = image_pass(checkpoint);
     for (const std::string_view prefix : family_.layer_prefixes) checkpoint.require_all_read(prefix);
+    // modules.json or --pooling make it an embedder and no more.
+    if (family_.generator != nullptr && !modules_.head) model.generator = generator(checkpoint);
     model.range = family_.overflows_fp16 ? DType::kBF16 : checkpoint.main_type();
     describe_output(model);
     return model;
@@ -155,6 +158,14 @@ class ModelReader {
     return {std::move(draft.pass), resize};
   }
 
+  std::optional<Generator> generator(Checkpoint& checkpoint) const {
+    Draft draft{.config = config_, .weights = checkpoint, .modules = modules_};
+    std::optional<Generator> made = family_.generator(draft);
+    // Only the layer after the last is looked for: old checkpoints have a table that the decoder never read.
+    if (made) checkpoint.require_all_read(text("decoder.block.{}.", made->cache.layers));
+    return made;
+  }
+
   void describe_output(Model& model) const {
     const int width = (model.text ? model.text->pass : model.image.value().pass).outputs().front().columns;
     if (head_ == Head::kMaskedWord) {
@@ -185,6 +196,19 @@ class ModelReader {
   std::vector<Pooling> poolings_;
 };
 
+Model read_diffusers_model(const std::filesystem::path& folder, const Config& config,
+                           const ReadOptions& options) {
+  require_autoencoder(config);
+  if (!options.pooling.empty()) config["_class_name"].unsupported("no --pooling for it");
+  Checkpoint checkpoint(folder, modern_vae_name, Library::kDiffusers);
+  Model model{.architecture = config["_class_name"].string(),
+              .range = DType::kBF16,
+              .autoencoder = read_autoencoder(config, checkpoint)};
+  for (const char* prefix : {"encoder.", "decoder.", "quant_conv.", "post_quant_conv."})
+    checkpoint.require_all_read(prefix);
+  return model;
+}
+
 }  // namespace
 
 std::vector<Task> Model::tasks() const {
@@ -203,10 +227,17 @@ float Model::sparse_weight(float logit, int logarithms) {
 }
 
 Model read_model(const std::filesystem::path& folder, const ReadOptions& options) {
+  std::error_code ignored;
+  // Of a pipeline of diffusers, the autoencoder is served.
+  if (!std::filesystem::exists(folder / "config.json", ignored) &&
+      std::filesystem::exists(folder / "model_index.json", ignored))
+    return read_model(folder / "vae", options);
   check_links(folder);
   SentenceModules modules = SentenceModules::read(folder);
   if (!options.pooling.empty()) override_pooling(options.pooling, modules);
   Config config = Config::read(modules.encoder_folder / "config.json");
+  if (config["_class_name"] && !config["model_type"])
+    return read_diffusers_model(modules.encoder_folder, config, options);
   return ModelReader(std::move(config), std::move(modules), !options.pooling.empty()).read();
 }
 

@@ -11,15 +11,12 @@ namespace fuseline {
 namespace {
 
 // In fp32 and in this order, since the edges of some buckets fall on whole distances.
-int bucket_of(int distance, int buckets, int max_distance) {
-  const int a_side = buckets / 2;
-  const int exact = a_side / 2;
-  const int first = distance > 0 ? a_side : 0;
-  const int length = std::abs(distance);
-  if (length < exact) return first + length;
+int bucket_of(int length, int buckets, int max_distance) {
+  const int exact = buckets / 2;
+  if (length < exact) return length;
   const float share = std::log(static_cast<float>(length) / static_cast<float>(exact)) /
                       static_cast<float>(std::log(static_cast<double>(max_distance) / exact));
-  return first + std::min(exact + static_cast<int>(share * static_cast<float>(a_side - exact)), a_side - 1);
+  return std::min(exact + static_cast<int>(share * static_cast<float>(buckets - exact)), buckets - 1);
 }
 
 float positive(const Config& value) {
@@ -68,10 +65,23 @@ Tensor bias_by_distance(const Tensor& table, int buckets, int max_distance) {
   std::vector<float> bias;
   for (int64_t head = 0; head < heads; ++head) {
     for (int distance = -max_distance; distance <= max_distance; ++distance) {
-      bias.push_back(values[bucket_of(distance, buckets, max_distance) * heads + head]);
+      const int bucket =
+          (distance > 0 ? buckets / 2 : 0) + bucket_of(std::abs(distance), buckets / 2, max_distance);
+      bias.push_back(values[bucket * heads + head]);
     }
   }
   return Tensor::from(std::move(bias), heads, 2 * max_distance + 1);
+}
+
+Tensor bias_by_distance_back(const Tensor& table, int buckets, int max_distance) {
+  const std::vector<float> values = table.floats();
+  const int64_t heads = table.columns;
+  std::vector<float> bias;
+  for (int64_t head = 0; head < heads; ++head) {
+    for (int distance = 0; distance <= max_distance; ++distance)
+      bias.push_back(values[bucket_of(distance, buckets, max_distance) * heads + head]);
+  }
+  return Tensor::from(std::move(bias), heads, max_distance + 1);
 }
 
 }  // namespace fuseline

@@ -30,5 +30,7 @@ bool has_window(const Config& config, const Shape& shape, size_t layer, bool oth
 // `Attention::bias` from T5's table, [buckets or more, heads]. Each direction has half the buckets: half of
 // those hold one distance each, and the others ever wider ranges, up to `max_distance`.
 Tensor bias_by_distance(const Tensor& table, int buckets, int max_distance);
+// `CachedAttention::bias` from a decoder's table, whose buckets all look back.
+Tensor bias_by_distance_back(const Tensor& table, int buckets, int max_distance);
 
 }  // namespace fuseline

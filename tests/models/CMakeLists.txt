@@ -11,3 +11,6 @@ fuseline_test(models
 
 add_executable(torch_file_tool torch_file_tool.cc)
 target_link_libraries(torch_file_tool PRIVATE fuseline_models)
+
+add_executable(pass_tool pass_tool.cc)
+target_link_libraries(pass_tool PRIVATE fuseline_models)

@@ -1,5 +1,6 @@
 #include "tests/models/tiny_models.h"
 
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -24,9 +25,29 @@ void add(Tensors& tensors, const std::string& name, const std::vector<int64_t>& 
   tensors[name] = {shape, values};
 }
 
-void add_norm(Tensors& tensors, const std::string& module) {
-  add(tensors, module + ".weight", {kHidden}, 1);
-  add(tensors, module + ".bias", {kHidden});
+void add_norm(Tensors& tensors, const std::string& module, int columns = kHidden) {
+  add(tensors, module + ".weight", {columns}, 1);
+  add(tensors, module + ".bias", {columns});
+}
+
+// It keeps its input's deviation.
+void add_conv(Tensors& tensors, const std::string& module, int outputs, int inputs, int side = 3) {
+  add(tensors, module + ".weight", {outputs, inputs, side, side});
+  for (float& weight : tensors[module + ".weight"].values)
+    weight *= 3 / std::sqrt(static_cast<float>(inputs * side * side));
+  add(tensors, module + ".bias", {outputs});
+}
+
+void add_block(Tensors& tensors, const std::string& module, int outputs, int inputs) {
+  add_norm(tensors, module + ".norm1", inputs);
+  add_conv(tensors, module + ".conv1", outputs, inputs);
+  add_norm(tensors, module + ".norm2", outputs);
+  add_conv(tensors, module + ".conv2", outputs, outputs);
+  if (outputs != inputs) add_conv(tensors, module + ".conv_shortcut", outputs, inputs, 1);
+}
+
+void write_vocabulary(const Folder& folder) {
+  folder.write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nblue\ndoor\ncat\nriver\nquery\n:\n");
 }
 
 Tensors layers(const std::string& attention, const std::string& first_norm, const std::string& second_norm) {
@@ -148,7 +169,7 @@ void write_bert(const Folder& folder, Fields changes, const Tensors& tensors) {
                   {"vocab_size", std::to_string(kVocabulary)},
                   {"max_position_embeddings", std::to_string(kPositions)}});
   write_model(folder, changes, tensors);
-  folder.write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nblue\ndoor\ncat\nriver\nquery\n:\n");
+  write_vocabulary(folder);
 }
 
 void write_vit(const Folder& folder, Fields changes, const Tensors& tensors) {
@@ -158,6 +179,88 @@ void write_vit(const Folder& folder, Fields changes, const Tensors& tensors) {
                   {"patch_size", std::to_string(kPatch)}});
   write_model(folder, changes, tensors);
   folder.write("preprocessor_config.json", json({{"size", std::to_string(kImageSide)}}));
+}
+
+Tensors t5_tensors() {
+  Tensors tensors;
+  for (const char* table : {"shared.weight", "lm_head.weight"}) add(tensors, table, {kVocabulary, kHidden});
+  for (const std::string stack : {"encoder", "decoder"}) {
+    add(tensors, stack + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight", {32, 2});
+    add(tensors, stack + ".final_layer_norm.weight", {kHidden}, 1);
+    const int last = stack == "encoder" ? 1 : 2;
+    for (int i = 0; i < kLayers; ++i) {
+      const auto name = [&](int part, const std::string& module) {
+        return text("{}.block.{}.layer.{}.{}.weight", stack, i, part, module);
+      };
+      for (int part = 0; part <= last; ++part) add(tensors, name(part, "layer_norm"), {kHidden}, 1);
+      for (const std::string matrix : {"q", "k", "v", "o"}) {
+        add(tensors, name(0, "SelfAttention." + matrix), {kHidden, kHidden});
+        if (last == 2) add(tensors, name(1, "EncDecAttention." + matrix), {kHidden, kHidden});
+      }
+      add(tensors, name(last, "DenseReluDense.wi"), {kIntermediate, kHidden});
+      add(tensors, name(last, "DenseReluDense.wo"), {kHidden, kIntermediate});
+    }
+  }
+  return tensors;
+}
+
+void write_t5(const Folder& folder, Fields changes, const Tensors& tensors) {
+  changes.insert({{"model_type", "\"t5\""},
+                  {"architectures", "[\"T5ForConditionalGeneration\"]"},
+                  {"vocab_size", std::to_string(kVocabulary)},
+                  {"d_model", std::to_string(kHidden)},
+                  {"d_kv", std::to_string(kHidden / 2)},
+                  {"d_ff", std::to_string(kIntermediate)},
+                  {"num_heads", "2"},
+                  {"num_layers", std::to_string(kLayers)},
+                  {"tie_word_embeddings", "false"},
+                  {"decoder_start_token_id", "0"},
+                  {"eos_token_id", std::to_string(kSep)}});
+  folder.write("config.json", json(changes));
+  folder.write("model.safetensors", safetensors(tensors));
+  folder.write("tokenizer_config.json", json({{"tokenizer_class", "\"BertTokenizer\""},
+                                              {"model_max_length", std::to_string(kPositions)}}));
+  write_vocabulary(folder);
+}
+
+Tensors autoencoder_tensors() {
+  constexpr int kNarrow = kHidden / 2;
+  Tensors tensors;
+  add_conv(tensors, "encoder.conv_in", kNarrow, 3);
+  add_block(tensors, "encoder.down_blocks.0.resnets.0", kNarrow, kNarrow);
+  add_conv(tensors, "encoder.down_blocks.0.downsamplers.0.conv", kNarrow, kNarrow);
+  add_block(tensors, "encoder.down_blocks.1.resnets.0", kHidden, kNarrow);
+  add_norm(tensors, "encoder.conv_norm_out");
+  add_conv(tensors, "encoder.conv_out", 2 * kLatentChannels, kHidden);
+  add_conv(tensors, "quant_conv", 2 * kLatentChannels, 2 * kLatentChannels, 1);
+
+  add_conv(tensors, "post_quant_conv", kLatentChannels, kLatentChannels, 1);
+  add_conv(tensors, "decoder.conv_in", kHidden, kLatentChannels);
+  add_block(tensors, "decoder.up_blocks.0.resnets.0", kHidden, kHidden);
+  add_block(tensors, "decoder.up_blocks.0.resnets.1", kHidden, kHidden);
+  add_conv(tensors, "decoder.up_blocks.0.upsamplers.0.conv", kHidden, kHidden);
+  add_block(tensors, "decoder.up_blocks.1.resnets.0", kNarrow, kHidden);
+  add_block(tensors, "decoder.up_blocks.1.resnets.1", kNarrow, kNarrow);
+  add_norm(tensors, "decoder.conv_norm_out", kNarrow);
+  add_conv(tensors, "decoder.conv_out", 3, kNarrow);
+
+  for (const std::string middle : {"encoder.mid_block.", "decoder.mid_block."}) {
+    for (const char* block : {"resnets.0", "resnets.1"}) add_block(tensors, middle + block, kHidden, kHidden);
+    add_norm(tensors, middle + "attentions.0.group_norm");
+    for (const char* part : {"to_q", "to_k", "to_v", "to_out.0"})
+      add_linear(tensors, text("{}attentions.0.{}", middle, part), kHidden, kHidden);
+  }
+  return tensors;
+}
+
+void write_autoencoder(const Folder& folder, Fields changes, const Tensors& tensors) {
+  changes.insert({{"_class_name", "\"AutoencoderKL\""},
+                  {"block_out_channels", text("[{}, {}]", kHidden / 2, kHidden)},
+                  {"down_block_types", R"(["DownEncoderBlock2D", "DownEncoderBlock2D"])"},
+                  {"up_block_types", R"(["UpDecoderBlock2D", "UpDecoderBlock2D"])"},
+                  {"norm_num_groups", "4"}});
+  folder.write("config.json", json(changes));
+  folder.write("diffusion_pytorch_model.safetensors", safetensors(tensors));
 }
 
 void write_modules(const Folder& folder, const std::vector<std::string>& classes, const Fields& pooling) {

@@ -59,6 +59,14 @@ Tensors renamed(const Tensors& tensors, std::string_view from, std::string_view 
 // `changes` are added to config.json, or replace what it has.
 void write_bert(const Folder& folder, Fields changes = {}, const Tensors& tensors = bert_tensors());
 void write_vit(const Folder& folder, Fields changes = {}, const Tensors& tensors = vit_tensors());
+// A T5ForConditionalGeneration with BERT's vocabulary. It starts from id 0, and ends with kSep.
+Tensors t5_tensors();
+void write_t5(const Folder& folder, Fields changes = {}, const Tensors& tensors = t5_tensors());
+// An AutoencoderKL of two levels: a latent has kLatentChannels, and stands for 2 by 2 pixels.
+inline constexpr int kLatentChannels = 4;
+Tensors autoencoder_tensors();
+void write_autoencoder(const Folder& folder, Fields changes = {},
+                       const Tensors& tensors = autoencoder_tensors());
 // modules.json for a Transformer and these classes, whose folders are "1_Pooling" and so on.
 void write_modules(const Folder& folder, const std::vector<std::string>& classes, const Fields& pooling = {});
 
