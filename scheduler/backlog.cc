@@ -28,11 +28,11 @@ ModelId Backlog::add_model() {
   return static_cast<ModelId>(models_.size() - 1);
 }
 
-QueueId Backlog::add_queue(ModelId model, const Amount& budget) {
+QueueId Backlog::add_queue(ModelId model, const Amount& budget, int slots) {
   if (model < 0 || std::cmp_greater_equal(model, models_.size())) {
     fail(Code::kInternal, "a queue was added to model {}, but there are {}", model, models_.size());
   }
-  queues_.push_back({.model = model, .budget = budget});
+  queues_.push_back({.model = model, .budget = budget, .slots = slots});
   return static_cast<QueueId>(queues_.size() - 1);
 }
 
@@ -65,7 +65,7 @@ Backlog::Queue* Backlog::most_owed(ExecutorId executor) {
   };
   Queue* best = nullptr;
   for (Queue& queue : queues_) {
-    if (next_lane(queue.lanes, executor) == queue.lanes.end()) continue;
+    if (next_lane(queue.lanes, executor) == queue.lanes.end() || !queue.has_room(executor)) continue;
     if (best == nullptr || had(queue) < had(*best)) best = &queue;
   }
   return best;
@@ -82,7 +82,7 @@ std::optional<ItemBatch> Backlog::take(ExecutorId executor, TimePoint now) {
                   .estimate = queue->last_batch};
   // Queries would wait for whatever shared their batch. Never cutting twice running keeps the others' full.
   const bool may_cut = !std::exchange(queue->last_was_cut, false) && lane->holds_queries();
-  while (!lane->empty()) {
+  while (!lane->empty() && queue->has_room(executor)) {
     if (may_cut && !lane->holds_queries() && batch.total.rows <= queue->budget.rows / kCutBatchesABatch) {
       queue->last_was_cut = true;
       break;
@@ -92,6 +92,7 @@ std::optional<ItemBatch> Backlog::take(ExecutorId executor, TimePoint now) {
     if (!batch.entries.empty() && !total.fits(queue->budget)) break;
     batch.total = total;
     batch.entries.push_back({.job = run.job, .item = run.next(), .enqueued = run.enqueued});
+    if (queue->slots > 0) batch.entries.back().slot = take_slot(batch.queue, executor);
     lane->pop();
   }
   if (lane->empty()) {
@@ -107,6 +108,22 @@ std::optional<ItemBatch> Backlog::take(ExecutorId executor, TimePoint now) {
   model.account.in_flight += batch.estimate;
   queue->account.in_flight += batch.estimate;
   return batch;
+}
+
+// The lowest that is free, so that a light load keeps to the same memory.
+HeldSlot Backlog::take_slot(QueueId queue, ExecutorId executor) {
+  std::set<int>& taken = queues_[queue].taken_slots[executor];
+  int index = 0;
+  for (auto next = taken.begin(); next != taken.end() && *next == index; ++next) ++index;
+  taken.insert(index);
+  ++models_[queues_[queue].model].used_slots;
+  return {queue, executor, index};
+}
+
+void Backlog::free_slot(const HeldSlot& slot) {
+  Queue& queue = queues_[slot.queue];
+  queue.taken_slots[slot.executor].erase(slot.index);
+  --models_[queue.model].used_slots;
 }
 
 void Backlog::charge(const ItemBatch& batch, Duration device_time) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/clock.h"
@@ -39,6 +40,15 @@ struct Item {
   ExecutorId executor = kAnyExecutor;  // Set it where an earlier step left state on one device.
 };
 
+// A place on one executor that an input keeps from one step to the next, such as its part of a KV cache.
+struct HeldSlot {
+  QueueId queue = 0;  // The one whose items take it.
+  ExecutorId executor = 0;
+  int index = 0;
+
+  bool operator==(const HeldSlot&) const = default;
+};
+
 struct JobState;
 
 // One call. Derive from it to hold the inputs and the results. The scheduler keeps it alive from `admit`
@@ -67,6 +77,7 @@ struct BatchEntry {
   Job* job = nullptr;  // Valid until the batch is finished.
   Item item;
   TimePoint enqueued;
+  std::optional<HeldSlot> slot;  // What the job now holds for the item, if its queue has slots.
 };
 
 // Items of one queue and one key, within the queue's budget. An item larger than the budget comes alone.

@@ -25,6 +25,7 @@ struct JobState {
   int64_t holds = 0;  // The permit, and each of its items in an unfinished batch.
   int64_t waiting_items = 0;
   std::list<ItemRun> runs;
+  std::vector<HeldSlot> slots;
   std::list<std::shared_ptr<Job>>::iterator place;
   std::optional<std::multimap<TimePoint, Job*>::iterator> expiry;
 };
@@ -44,12 +45,14 @@ std::list<ItemRun> make_runs(Job& job, const Admission& admission, QueueId queue
     const auto last = std::find_if(first, items.end(), [&](const Item& item) {
       return item.key != first->key || item.executor != first->executor;
     });
+    // A later step is no call of its own, and gains nothing from a batch that ends early.
+    const bool first_step = first->executor == kAnyExecutor;
     runs.push_back({.job = &job,
                     .caller = admission.caller,
                     .queue = queue,
                     .enqueued = now,
                     .items = {first, last},
-                    .whole_call = last - first >= admission.inputs});
+                    .whole_call = first_step && last - first >= admission.inputs});
     first = last;
   }
   return runs;
@@ -112,6 +115,12 @@ class Scheduler::Core::Step {
     end_if_complete(job);
   }
 
+  void free_slot(Job& job, HeldSlot slot) {
+    if (std::erase(job.state_->slots, slot) == 0) return;
+    core_.backlog.free_slot(slot);
+    wake_ = true;
+  }
+
   void cancel(Job& job, const Status& reason) {
     JobState& state = *job.state_;
     if (state.failed || state.phase == JobState::Phase::kEnded) return;
@@ -138,6 +147,7 @@ class Scheduler::Core::Step {
       for (const BatchEntry& entry : batch->entries) {
         --entry.job->state_->waiting_items;
         ++entry.job->state_->holds;
+        if (entry.slot) entry.job->state_->slots.push_back(*entry.slot);
       }
     }
     return batch;
@@ -161,6 +171,7 @@ class Scheduler::Core::Step {
     if (state.phase != JobState::Phase::kOpen || state.holds > 0 || state.waiting_items > 0) return;
     state.phase = JobState::Phase::kEnded;
     forget_deadline(state);
+    while (!state.slots.empty()) free_slot(job, state.slots.back());
     core_.books[state.admission.model].leave(state.admission);
     ended_.splice(ended_.end(), core_.open_jobs, state.place);
     if (core_.closed && core_.open_jobs.empty()) wake_ = true;
@@ -201,9 +212,9 @@ ModelId Scheduler::add_model(std::string name, const QueueLimits& limits) {
   return core_->backlog.add_model();
 }
 
-QueueId Scheduler::add_queue(ModelId model, const Amount& budget) {
+QueueId Scheduler::add_queue(ModelId model, const Amount& budget, int slots) {
   const std::scoped_lock lock(core_->mutex);
-  return core_->backlog.add_queue(model, budget);
+  return core_->backlog.add_queue(model, budget, slots);
 }
 
 Permit Scheduler::admit(std::shared_ptr<Job> job, const Admission& admission) {
@@ -257,6 +268,8 @@ void Scheduler::submit(Permit permit, QueueId queue, std::span<const Item> items
     cancel(job, current_status());
   }
 }
+
+void Scheduler::free_slot(Job& job, const HeldSlot& slot) { Core::Step(*core_).free_slot(job, slot); }
 
 void Scheduler::cancel(Job& job, const Status& reason) { Core::Step(*core_).cancel(job, reason); }
 
@@ -312,7 +325,8 @@ ModelLoad Scheduler::load(ModelId model) const {
   return {.calls = held.calls,
           .inputs = held.inputs,
           .bytes = held.bytes,
-          .waiting_items = core_->backlog.waiting_items(model)};
+          .waiting_items = core_->backlog.waiting_items(model),
+          .used_slots = core_->backlog.used_slots(model)};
 }
 
 }  // namespace fuseline

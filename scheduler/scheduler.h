@@ -51,6 +51,7 @@ struct ModelLoad {
   int64_t inputs = 0;
   int64_t bytes = 0;
   int64_t waiting_items = 0;  // Enqueued and not yet in a batch.
+  int64_t used_slots = 0;     // Of all executors.
 };
 
 class Scheduler;
@@ -87,7 +88,8 @@ class Scheduler {
   // `name` appears in refusals.
   ModelId add_model(std::string name, const QueueLimits& limits = {});
   // One for each of a model's passes. `budget` is the most that a batch holds; set all three amounts.
-  QueueId add_queue(ModelId model, const Amount& budget);
+  // With `slots`, each executor has that many, and an item waits until the one that pulls it has one free.
+  QueueId add_queue(ModelId model, const Amount& budget, int slots = 0);
 
   // Takes the job's place in the queue, or throws at once, and `on_done` never runs: kResourceExhausted if
   // the queue is full, kInvalidArgument if even an empty one could not hold it, kDeadlineExceeded,
@@ -99,6 +101,9 @@ class Scheduler {
   void enqueue(Job& job, QueueId queue, std::span<const Item> items);
   // `enqueue`, then release the permit. If that fails, so does the job.
   void submit(Permit permit, QueueId queue, std::span<const Item> items);
+
+  // Gives back a slot of a job that is still open. Those that it holds at its end come back by themselves.
+  void free_slot(Job& job, const HeldSlot& slot);
 
   // Fails a job, for a caller that has gone, a bad input or a bad result. Its waiting items are dropped at
   // once; batches that hold others run on. Does nothing if the job has already failed or ended.

@@ -116,6 +116,46 @@ TEST_F(Generating, ACancelledJobTakesNoFurtherStep) {
   EXPECT_FALSE(scheduler.try_pull(0));
 }
 
+TEST_F(Generating, StepsShareABatchWhateverTheSizeOfTheirCalls) {
+  const QueueId steps = scheduler.add_queue(model.model, {32, 32, kPlenty});
+  const Item item{.amount = {.rows = 1, .sequences = 1}, .executor = 0};
+  for (const int inputs : {1, 5, 5}) {
+    const Admission admission{.model = model.model, .inputs = inputs};
+    scheduler.submit(scheduler.admit(std::make_shared<FakeJob>(), admission), steps, {&item, 1});
+  }
+  EXPECT_EQ(run_batch().entries.size(), 3);
+}
+
+TEST_F(Generating, AnItemWaitsForASlotOfTheExecutorThatPullsIt) {
+  const Target slotted{model.model, scheduler.add_queue(model.model, {kPlenty, kPlenty, kPlenty}, 2)};
+  const auto job = call(slotted, 1, items_of(6, 20));
+  const ItemBatch first = next(0);
+  const ItemBatch second = next(1);
+  ASSERT_EQ(first.entries.size(), 2);
+  ASSERT_EQ(second.entries.size(), 2);
+  EXPECT_EQ(first.entries[1].slot, HeldSlot(slotted.queue, 0, 1));
+  EXPECT_EQ(second.entries[0].slot, HeldSlot(slotted.queue, 1, 0));
+  scheduler.finish(first, 1ms);
+  EXPECT_FALSE(scheduler.try_pull(0));
+  EXPECT_EQ(scheduler.load(model.model).used_slots, 4);
+
+  // The slot goes to whoever has waited with less.
+  const auto query = call(slotted, 2, items_of(1, 5));
+  scheduler.free_slot(*job, {slotted.queue, 0, 1});
+  EXPECT_FALSE(scheduler.try_pull(1));
+  const ItemBatch third = next(0);
+  ASSERT_EQ(third.entries.size(), 1);
+  EXPECT_EQ(third.entries[0].job, query.get());
+  EXPECT_EQ(third.entries[0].slot, HeldSlot(slotted.queue, 0, 1));
+  scheduler.finish(third, 1ms);
+  EXPECT_EQ(scheduler.load(model.model).used_slots, 3);
+
+  scheduler.cancel(*job, {Code::kCancelled, "gone"});
+  EXPECT_EQ(scheduler.load(model.model).used_slots, 3);
+  scheduler.finish(second, 1ms);
+  EXPECT_EQ(scheduler.load(model.model).used_slots, 0);
+}
+
 TEST_F(Generating, EachJobEndsOnceWhenCancellationAndDeadlinesRaceCompletion) {
   constexpr size_t kCallsEach = 2500;
   std::array<std::vector<std::shared_ptr<Generation>>, 4> jobs;
