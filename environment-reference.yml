@@ -10,6 +10,7 @@ dependencies:
   - pytorch-cpu=2.13.0
   - torchvision=0.28.0=cpu*
   - pip:
+      - diffusers==0.43.0
       - grpcio==1.86.1
       - grpcio-health-checking==1.86.0
       - grpcio-reflection==1.86.0

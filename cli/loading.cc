@@ -30,7 +30,7 @@ void load(Engine& engine, const ServedModel& served, const Settings& settings, c
   const ModelFolder folder = fetch_with_progress(served.spec, settings, options);
   const TimePoint start = Clock::real().now();
   const ModelInfo& model = engine.load(
-      {.name = served.spec.name, .folder = folder.path, .id = served.spec.id, .commit = folder.commit},
+      {.name = served.spec.name, .folder = folder.path, .id = served.spec.full_id(), .commit = folder.commit},
       served.as_tei ? as_tei_reads(folder.path, settings.tei, served.options) : served.options,
       {.note = note,
        .warn = [](std::string_view message) { write_log(LogLevel::kWarning, message); },

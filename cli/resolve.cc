@@ -93,7 +93,7 @@ void check_suite(const CommandLine& line) {
 }
 
 bool same_source(const ModelSpec& a, const ModelSpec& b) {
-  return a.id == b.id && a.revision == b.revision && a.folder == b.folder;
+  return a.full_id() == b.full_id() && a.revision == b.revision && a.folder == b.folder;
 }
 
 std::vector<std::string> named_models(const CommandLine& line) {

@@ -134,7 +134,7 @@ ServedModel finish_tei_settings(Settings& settings) {
   if (!tei.revision.empty() && model.spec.id.empty()) {
     settings.warnings.emplace_back("--revision (REVISION) has no effect: the model is a folder");
   } else if (!tei.revision.empty()) {
-    model.spec = parse_model_spec(text("{}@{}", model.spec.id, tei.revision));
+    model.spec = parse_model_spec(text("{}@{}", model.spec.full_id(), tei.revision));
   }
   model.spec.name = tei.served_model_name.empty() ? tei.model_id : tei.served_model_name;
   model.as_tei = true;

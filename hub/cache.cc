@@ -18,7 +18,11 @@ ModelCache::ModelCache(const fs::path& cache, std::string_view id) : id_(id) {
   locks_ = cache / ".locks" / name;
 }
 
-std::optional<CachedModel> ModelCache::find(std::string_view revision) const {
+fs::path ModelCache::folder_of(const CachedModel& model) const {
+  return (snapshot(model.commit) / model.folder / "config.json").parent_path();
+}
+
+std::optional<CachedModel> ModelCache::find(std::string_view revision, std::string_view subfolder) const {
   std::string commit(revision);
   if (!is_commit(commit)) commit = trim(read_file(root_ / "refs" / revision).value_or(""));
   if (!is_commit(commit)) return std::nullopt;
@@ -29,7 +33,7 @@ std::optional<CachedModel> ModelCache::find(std::string_view revision) const {
   const fs::path folder = snapshot(commit);
   Selection selection;
   try {
-    selection = select_files(id_, listing,
+    selection = select_files(id_, subfolder, listing,
                              [&](const std::string& path) { return read_file(folder / path).value_or(""); });
   } catch (const Error&) {
     return std::nullopt;  // Missing or damaged: a download mends it, or says what is wrong at the source.
@@ -37,10 +41,18 @@ std::optional<CachedModel> ModelCache::find(std::string_view revision) const {
   const auto is_here = [&](const std::string& path) {
     return size_of_file(folder / path) == listing.at(path).size;
   };
-  if (!std::ranges::all_of(selection.paths, is_here)) return std::nullopt;
-  if (stored) return CachedModel{.commit = commit};
+  CachedModel model{.commit = commit, .folder = selection.folder};
+  for (const std::string& path : selection.paths) {
+    if (is_here(path)) continue;
+    if (path != selection.optional_path) return std::nullopt;
+    model.unknown_file = path;
+  }
+  if (stored) return model;
   if (!selection.looks_whole) return std::nullopt;
-  return CachedModel{.commit = commit, .unknown_file = find_unknown_file(commit, listing)};
+  const auto is_diffusers = [](const std::string& path) { return contains(path, "diffusion_pytorch_model"); };
+  if (std::ranges::none_of(selection.paths, is_diffusers))
+    model.unknown_file = find_unknown_file(commit, model.folder, listing);
+  return model;
 }
 
 bool ModelCache::is_writable() const {
@@ -74,16 +86,18 @@ Listing ModelCache::list_snapshot(std::string_view commit) const {
   return listing;
 }
 
-std::string ModelCache::find_unknown_file(std::string_view commit, const Listing& present) const {
+std::string ModelCache::find_unknown_file(std::string_view commit, const std::string& folder,
+                                          const Listing& present) const {
+  const auto has = [&](const char* name) { return present.contains(folder + name); };
   // An image model's processor is all that it needs. A text model has settings in several optional files.
-  if (present.contains("preprocessor_config.json") && !present.contains("tokenizer.json")) return {};
+  if (has("preprocessor_config.json") && !has("tokenizer.json")) return {};
   std::vector<const char*> names = {"modules.json", "tokenizer.json", "tokenizer_config.json"};
-  if (present.contains("modules.json")) {
+  if (has("modules.json")) {
     names.push_back("sentence_bert_config.json");
     names.push_back("config_sentence_transformers.json");
   }
   for (const char* name : names) {
-    if (!present.contains(name) && !size_of_file(root_ / ".no_exist" / commit / name)) return name;
+    if (!has(name) && !size_of_file(root_ / ".no_exist" / commit / folder / name)) return folder + name;
   }
   return {};
 }

@@ -19,6 +19,7 @@ namespace fuseline::hub {
 
 struct CachedModel {
   std::string commit;
+  std::string folder;  // `Selection::folder`
   // Set if the files here would serve, but the hub may have this one too, and it would change the answers.
   std::string unknown_file;
 };
@@ -28,12 +29,13 @@ class ModelCache {
   ModelCache(const fs::path& cache, std::string_view id);
 
   fs::path snapshot(std::string_view commit) const { return root_ / "snapshots" / commit; }
+  fs::path folder_of(const CachedModel& model) const;
   fs::path blob(const RemoteFile& file) const { return root_ / "blobs" / file.checksum(); }
   fs::path partial_blob(const RemoteFile& file) const { return blob(file) += ".incomplete"; }
   fs::path lock(const RemoteFile& file) const { return (locks_ / file.checksum()) += ".lock"; }
 
   // The revision, if all that serving needs is here in the right sizes. Writes nothing.
-  std::optional<CachedModel> find(std::string_view revision) const;
+  std::optional<CachedModel> find(std::string_view revision, std::string_view subfolder) const;
   // Whether this process may add to the model's folder, or make it.
   bool is_writable() const;
   // Links to the other's whole blobs, so that they are not fetched again. They are verified before use.
@@ -48,7 +50,8 @@ class ModelCache {
  private:
   fs::path listing_path(std::string_view commit) const { return (root_ / "trees" / commit) += ".json"; }
   Listing list_snapshot(std::string_view commit) const;
-  std::string find_unknown_file(std::string_view commit, const Listing& present) const;
+  std::string find_unknown_file(std::string_view commit, const std::string& folder,
+                                const Listing& present) const;
 
   std::string id_;
   fs::path root_;

@@ -21,7 +21,7 @@ class Download {
   Download(const ModelSpec& spec, const FetchOptions& options, const ModelCache& cache, Patience patience)
       : spec_(spec), options_(options), cache_(cache), client_(spec, options, patience) {}
 
-  std::string run() {
+  CachedModel run() {
     commit_ = client_.resolve();
     const std::optional<Listing> stored = options_.refresh ? std::nullopt : cache_.read_listing(commit_);
     listing_ = stored ? *stored : client_.list(commit_);
@@ -30,14 +30,15 @@ class Download {
         std::ranges::all_of(listing_, [](const auto& entry) { return entry.second.has_checksum(); });
     if (!stored && unmasked && !listing_.empty()) cache_.write_listing(commit_, listing_);
 
-    std::vector<std::string> paths = select_files(spec_.id, listing_, [&](const std::string& path) {
-                                       if (!is_cached(path)) fetch(path, [](uint64_t) {});
-                                       return read_file(in_snapshot(path)).value_or("");
-                                     }).paths;
+    Selection selection = select_files(spec_.id, spec_.subfolder, listing_, [&](const std::string& path) {
+      if (!is_cached(path)) fetch(path, [](uint64_t) {});
+      return read_file(in_snapshot(path)).value_or("");
+    });
+    std::vector<std::string>& paths = selection.paths;
     std::erase_if(paths, [&](const std::string& path) { return is_cached(path); });
     if (!paths.empty()) fetch_with_progress(paths);
     cache_.write_ref(spec_.revision, commit_);
-    return commit_;
+    return {.commit = commit_, .folder = selection.folder};
   }
 
  private:
@@ -158,7 +159,7 @@ class Download {
 
 }  // namespace
 
-std::string download_model(const ModelSpec& spec, const FetchOptions& options, const ModelCache& cache,
+CachedModel download_model(const ModelSpec& spec, const FetchOptions& options, const ModelCache& cache,
                            Patience patience) {
   return Download(spec, options, cache, patience).run();
 }

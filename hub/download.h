@@ -14,7 +14,7 @@ enum class Patience : uint8_t {
 };
 
 // Brings what serving needs into the cache, and returns the commit. The revision's ref moves last.
-std::string download_model(const ModelSpec& spec, const FetchOptions& options, const ModelCache& cache,
+CachedModel download_model(const ModelSpec& spec, const FetchOptions& options, const ModelCache& cache,
                            Patience patience);
 
 }  // namespace fuseline::hub

@@ -120,4 +120,14 @@ std::vector<std::string> parse_shards(std::string_view json, std::string_view so
   });
 }
 
+std::string parse_class_name(std::string_view json, std::string_view source) {
+  return parse(json, source, "a _class_name",
+               [](const Json& root) { return root.at("_class_name").get<std::string>(); });
+}
+
+bool is_encoder_decoder(std::string_view json) {
+  const Json root = Json::parse(json, nullptr, /*allow_exceptions=*/false);
+  return root.is_object() && root.value("is_encoder_decoder", Json()) == true;
+}
+
 }  // namespace fuseline::hub

@@ -42,4 +42,8 @@ struct Module {
 std::vector<Module> parse_modules(std::string_view json, std::string_view source);
 std::vector<std::string> parse_shards(std::string_view json, std::string_view source);
 
+// Of a config.json. Damage reads as false in the second, and is left for whoever loads the model to report.
+std::string parse_class_name(std::string_view json, std::string_view source);
+bool is_encoder_decoder(std::string_view json);
+
 }  // namespace fuseline::hub

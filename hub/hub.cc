@@ -26,10 +26,10 @@ ModelFolder download_to_fallback(const ModelSpec& spec, FetchOptions options, co
       getuid(), settings.cache.string(), spec.id, settings.fallback_cache.string());
   settings.cache = settings.fallback_cache;
   const hub::ModelCache fallback(settings.cache, spec.id);
-  const std::optional<hub::CachedModel> kept = fallback.find(spec.revision);
+  const std::optional<hub::CachedModel> kept = fallback.find(spec.revision, spec.subfolder);
   if (!kept) fallback.borrow_blobs(cache);
-  const std::string commit = kept ? kept->commit : hub::download_model(spec, options, fallback, patience);
-  return {.path = fallback.snapshot(commit), .commit = commit, .warning = warning};
+  const hub::CachedModel model = kept ? *kept : hub::download_model(spec, options, fallback, patience);
+  return {.path = fallback.folder_of(model), .commit = model.commit, .warning = warning};
 }
 
 }  // namespace
@@ -42,18 +42,19 @@ ModelFolder fetch_model(const ModelSpec& spec, const FetchOptions& options) {
     if (options.settings.offline) {
       fail(Code::kUnavailable,
            "{}@{} is not wholly in the cache {}, and HF_HUB_OFFLINE is set; unset it, or name a folder",
-           spec.id, spec.revision, options.settings.cache.string());
+           spec.full_id(), spec.revision, options.settings.cache.string());
     }
     if (needs_fallback(spec, options, cache)) return download_to_fallback(spec, options, cache, patience);
-    const std::string commit = hub::download_model(spec, options, cache, patience);
-    return {.path = cache.snapshot(commit), .commit = commit};
+    const hub::CachedModel model = hub::download_model(spec, options, cache, patience);
+    return {.path = cache.folder_of(model), .commit = model.commit};
   };
 
   const bool refresh = options.refresh && !options.settings.offline;
-  const std::optional<hub::CachedModel> cached = refresh ? std::nullopt : cache.find(spec.revision);
+  const std::optional<hub::CachedModel> cached =
+      refresh ? std::nullopt : cache.find(spec.revision, spec.subfolder);
   if (!cached) return download(hub::Patience::kRetry);
 
-  ModelFolder folder = {.path = cache.snapshot(cached->commit), .commit = cached->commit};
+  ModelFolder folder = {.path = cache.folder_of(*cached), .commit = cached->commit};
   if (cached->unknown_file.empty()) return folder;
   try {
     return download(hub::Patience::kBrief);

@@ -17,11 +17,15 @@ struct ModelSpec {
   std::string id;                // "owner/model", or "model" for an id from before the hub had owners.
   std::string revision;          // A branch, tag or commit; "main" unless given. Empty for a folder.
   std::filesystem::path folder;  // Absolute, and it exists.
+  std::string subfolder;         // Of the repository, such as "vae". Usually empty.
+
+  // The id as a user types it, with the subfolder.
+  std::string full_id() const { return subfolder.empty() ? id : id + "/" + subfolder; }
 };
 
-// MODEL is a hub id, the address of a model's page, or a folder. A folder that exists wins over an id, and
-// may have '@' or '=' in its name. Any other id without an owner belongs to sentence-transformers. Uses no
-// network. Throws kInvalidArgument or kNotFound.
+// MODEL is a hub id with or without a subfolder, the address of a model's page, or a folder. A folder that
+// exists wins over an id, and may have '@' or '=' in its name. Any other id without an owner belongs to
+// sentence-transformers. Uses no network. Throws kInvalidArgument or kNotFound.
 ModelSpec parse_model_spec(std::string_view text);
 
 struct ModelFolder {
@@ -37,6 +41,7 @@ struct FetchOptions {
   bool refresh = false;  // Ask the hub where the revision points now, and checksum what is cached.
 };
 
+// A diffusion pipeline stands for its autoencoder, and only that is fetched.
 // Returns a folder spec as it is, and a fully cached model without touching the network. Otherwise downloads
 // the files that serving needs and the cache lacks. Safe to call from several threads and processes at once.
 // Throws kNotFound, kPermissionDenied (gated, or a bad token), kUnsupported (no safetensors), kUnavailable

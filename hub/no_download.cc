@@ -3,7 +3,7 @@
 
 namespace fuseline::hub {
 
-std::string download_model(const ModelSpec& spec, const FetchOptions& options, const ModelCache& /*cache*/,
+CachedModel download_model(const ModelSpec& spec, const FetchOptions& options, const ModelCache& /*cache*/,
                            Patience /*patience*/) {
   fail(Code::kUnavailable,
        "{}@{} is not wholly in the cache {}, and this build cannot download (FUSELINE_DOWNLOADS=OFF); fill "

@@ -112,6 +112,18 @@ std::string percent_decode(std::string_view value) {
   return result;
 }
 
+// "OWNER/MODEL/SUBFOLDER", which may be several deep.
+ModelSpec subfolder_spec(std::string_view path, std::string_view revision) {
+  const size_t slash = path.find('/', path.find('/') + 1);
+  ModelSpec spec = hub_spec(path.substr(0, slash), revision);
+  spec.subfolder = path.substr(slash + 1);
+  if (!hub::is_inner_path(spec.subfolder)) {
+    fail(Code::kInvalidArgument, "expected a folder of {} after it, but got \"{}\"", spec.id, spec.subfolder);
+  }
+  spec.name = hub::split(spec.subfolder, '/').back();
+  return spec;
+}
+
 // `path` is ID, or ID/tree/REVISION/... and its like. A `revision` given after '@' wins.
 ModelSpec page_spec(std::string_view path, std::optional<std::string_view> revision) {
   auto parts = hub::split(path.substr(0, path.find_first_of("?#")), '/');
@@ -125,6 +137,12 @@ ModelSpec page_spec(std::string_view path, std::optional<std::string_view> revis
   const size_t id_parts = parts.size() == 1 || (is_view(1) && !is_view(2)) ? 1 : 2;
   const std::string id = id_parts == 1 ? std::string(parts[0]) : text("{}/{}", parts[0], parts[1]);
   const std::string shown = is_view(id_parts) ? percent_decode(parts[id_parts + 1]) : "main";
+  // Any other folder that a page shows, such as onnx, is a part of the one model.
+  const size_t folder = id_parts + 2;
+  if (id_parts == 2 && is_view(id_parts) && folder < parts.size() && parts[folder].starts_with("vae") &&
+      !contains(parts[folder], ".")) {
+    return subfolder_spec(text("{}/{}", id, percent_decode(parts[folder])), revision.value_or(shown));
+  }
   return hub_spec(id, revision.value_or(shown));
 }
 
@@ -148,11 +166,13 @@ ModelSpec model_spec(std::string_view model) {
   if (names_file && hub::size_of_file(hub::expand_home(model))) {
     fail(Code::kInvalidArgument, "{} is a file; name the folder that holds config.json", model);
   }
-  if (looks_like_path(id) || std::ranges::count(id, '/') > 1) {
+  const bool nested = std::ranges::count(id, '/') > 1;
+  // What begins in a folder that is here was meant to end in one.
+  if (looks_like_path(id) || (nested && is_folder(id.substr(0, id.find('/'))))) {
     fail(Code::kNotFound, "there is no folder {}; give a model's folder, or a hub id as OWNER/MODEL",
          fs::absolute(hub::expand_home(model)).lexically_normal().string());
   }
-  return hub_spec(id, revision.value_or("main"));
+  return (nested ? subfolder_spec : hub_spec)(id, revision.value_or("main"));
 }
 
 }  // namespace

@@ -48,6 +48,55 @@ def test_takes_a_transformer_from_its_module_folder(hub, client):
     assert files_in(client.fetch("acme/old").folder()) == files
 
 
+VAE = {"config.json": b'{"_class_name": "AutoencoderKL"}', "diffusion_pytorch_model.safetensors": b"x"}
+PIPELINE = {
+    "model_index.json": b"{}",
+    "unet/config.json": b'{"_class_name": "UNet2DConditionModel"}',
+    "unet/diffusion_pytorch_model.safetensors": b"large",
+    "vae/diffusion_pytorch_model.bin": b"a pickle",
+    "vae/diffusion_pytorch_model.fp16.safetensors": b"halves",
+} | {f"vae/{name}": content for name, content in VAE.items()}
+
+
+@pytest.mark.parametrize("model", ["acme/vae", "acme/painter", "acme/painter/vae"])
+def test_takes_an_autoencoder_alone(hub, client, model):
+    hub.publish("acme/vae", VAE | {"vae-ft.safetensors": b"for other programs"})
+    hub.publish("acme/painter", PIPELINE)
+    folder = client.fetch(model).folder()
+    assert files_in(folder) == VAE and len(hub.downloads()) == len(VAE)
+    assert client.fetch(model, HF_HUB_OFFLINE="1").folder() == folder
+
+
+def test_takes_an_autoencoder_from_what_diffusers_has_cached(hub, client, theirs):
+    hub.publish("acme/painter", PIPELINE)
+    for name in VAE:
+        huggingface_hub.hf_hub_download(
+            filename=name, subfolder="vae", **theirs | {"repo_id": "acme/painter"}
+        )
+    result = client.fetch("acme/painter/vae", HF_HUB_OFFLINE="1")
+    assert files_in(result.folder()) == VAE and not result.warning()
+
+
+def test_refuses_a_pipelines_other_parts_before_fetching_weights(hub, client):
+    hub.publish("acme/painter", PIPELINE)
+    assert "is for a UNet2DConditionModel" in client.fetch("acme/painter/unet").error("unsupported")
+    assert "has no vea/config.json" in client.fetch("acme/painter/vea").error("unsupported")
+    assert not hub.downloads(".safetensors")
+
+
+def test_a_cache_without_the_settings_of_generation_still_serves(hub, client):
+    settings = {"generation_config.json": b"{}"}
+    files = NEEDED | settings | {"config.json": b'{"is_encoder_decoder": true}'}
+    hub.publish("acme/writer", files)
+    hub.publish("acme/reader", NEEDED | settings)
+    assert files_in(client.fetch("acme/reader").folder()) == NEEDED
+    folder = client.fetch("acme/writer").folder()
+    assert files_in(folder) == files
+    (folder / "generation_config.json").unlink()
+    assert "without generation_config.json" in client.fetch("acme/writer", HF_HUB_OFFLINE="1").warning()
+    assert files_in(client.fetch("acme/writer").folder()) == files
+
+
 DENSE = {
     "modules.json": b'[{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}]',
     "2_Dense/config.json": b"{}",

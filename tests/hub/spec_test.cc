@@ -17,7 +17,7 @@ using ModelSpecs = ScratchHome;
 std::string parsed(std::string_view typed) {
   try {
     const ModelSpec spec = parse_model_spec(typed);
-    return text("{} | {} | {}", spec.name, spec.id + spec.folder.string(), spec.revision);
+    return text("{} | {} | {}", spec.name, spec.full_id() + spec.folder.string(), spec.revision);
   } catch (const Error& error) {
     return text("{}: {}", code_name(error.code()), std::string(error.what()));
   }
@@ -50,6 +50,17 @@ TEST_F(ModelSpecs, Addresses) {
   EXPECT_EQ(parsed("https://mirror.example/a/b"), "b | a/b | main");
 }
 
+TEST_F(ModelSpecs, Subfolders) {
+  for (const char* typed : {"a/b/vae", "a/b/vae/", "https://huggingface.co/a/b/tree/main/vae",
+                            "https://huggingface.co/a/b/blob/main/vae/config.json"}) {
+    EXPECT_EQ(parsed(typed), "vae | a/b/vae | main") << typed;
+  }
+  EXPECT_EQ(parsed("x=a/b/c/d@v1"), "x | a/b/c/d | v1");
+  EXPECT_EQ(parse_model_spec("a/b/c/d").id, "a/b");
+  EXPECT_EQ(parsed("https://huggingface.co/a/b/tree/main/onnx"), "b | a/b | main");
+  EXPECT_THAT(parsed("a/b/../../c"), HasSubstr("expected a folder of a/b"));
+}
+
 TEST_F(ModelSpecs, AFolderWins) {
   const std::string folder = home() / "a/b";
   const std::string odd = home() / "lr=0.1@step 5";
@@ -74,7 +85,8 @@ TEST_F(ModelSpecs, MistakesAreNamed) {
                             "a/-b", "https://huggingface.co/", "https://huggingface.co/datasets/a/b"}) {
     EXPECT_THAT(parsed(typed), ::testing::StartsWith("invalid_argument")) << typed;
   }
-  for (const char* typed : {"./gone", "/gone/away", "~/gone", "a/b/c", "./lr=0.1"}) {
+  fs::create_directory("here");
+  for (const char* typed : {"./gone", "/gone/away", "~/gone", "here/b/c", "./lr=0.1"}) {
     EXPECT_THAT(parsed(typed), HasSubstr("not_found: there is no folder /")) << typed;
   }
   std::ofstream("model.safetensors") << "weights";
