@@ -5,6 +5,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(preprocess_libraries REQUIRED IMPORTED_TARGET libexif libutf8proc libwebp libwebpdemux oniguruma)
 
 fuseline_library(preprocess
+  codecs/encoders.cc
   codecs/jpeg.cc
   codecs/jpeg_scan.cc
   codecs/orientation.cc
@@ -38,6 +39,7 @@ fuseline_library(preprocess
   text/unigram_classes.cc
   text/vocabulary.cc
   text/word_piece.cc
+  text_stream.cc
   tokenizer.cc
 )
 # One translation unit, so that the JSON library and the standard headers are compiled once.

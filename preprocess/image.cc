@@ -67,8 +67,8 @@ class DecodedReader final : public ImageReader {
 void codecs::check_size(int64_t width, int64_t height, const ImageLimits& limits) {
   if (width * height > limits.max_pixels) {
     fail(Code::kInvalidArgument,
-         "the image has {} x {} = {} pixels, but the limit is {}; scale it down, or raise --max-image-pixels",
-         width, height, width * height, limits.max_pixels);
+         "the image has {} x {} = {} pixels, but the limit is {}; scale it down, or raise {}", width, height,
+         width * height, limits.max_pixels, limits.flag);
   }
 }
 

@@ -24,6 +24,7 @@ struct Image {
 struct ImageLimits {
   // Width times height, checked before any pixel is decoded. The default admits a 64-megapixel photo.
   int64_t max_pixels = int64_t{1} << 26;
+  std::string_view flag = "--max-image-pixels";  // What a refusal says to raise.
 };
 
 // Decodes a JPEG, PNG or WebP file in any colour mode, and turns it as its EXIF orientation says. Alpha is

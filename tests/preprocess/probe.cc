@@ -10,6 +10,7 @@
 
 #include "base/status.h"
 #include "preprocess/image_reader.h"
+#include "preprocess/text_stream.h"
 #include "preprocess/tokenizer.h"
 
 namespace fuseline {
@@ -76,6 +77,19 @@ void answer_encoding(const Encoding& encoding) {
   answer({}, numbers, spellings);
 }
 
+// One id at a time. The numbers are the pieces' sizes.
+void answer_in_pieces(const Tokenizer& tokenizer, const std::vector<int32_t>& ids) {
+  TextStream stream(tokenizer);
+  std::vector<int64_t> sizes;
+  std::string joined;
+  for (const int32_t& id : ids) {
+    const std::string piece = stream.add({&id, 1}, &id == &ids.back());
+    sizes.push_back(std::ssize(piece));
+    joined += piece;
+  }
+  answer({}, sizes, joined);
+}
+
 // Each frame is 32-bit ids.
 void decode_ids(const Tokenizer& tokenizer, const Flags& flags) {
   while (const auto frame = read_frame()) {
@@ -85,6 +99,10 @@ void decode_ids(const Tokenizer& tokenizer, const Flags& flags) {
     spellings.reserve(ids.size());
     for (const int32_t id : ids) spellings.push_back(tokenizer.token_text(id));
     const std::string& how = flags.at("decode");
+    if (how == "stream") {
+      answer_in_pieces(tokenizer, ids);
+      continue;
+    }
     answer({}, {}, how == "join" ? tokenizer.join(spellings) : tokenizer.decode(ids, how == "skip_special"));
   }
 }

@@ -126,6 +126,17 @@ def assert_same_text(bin_dir, folder, reference, id_lists, ways=("keep_special",
         assert len(answers) == len(id_lists), answers[-1].error
         for ids, answer in zip(id_lists, answers):
             assert (answer.error, answer.data.decode()) == ("", decoders[way](ids)), (way, ids)
+    if "skip_special" in ways:
+        for ids, pieces in zip(id_lists, streamed(bin_dir, folder, id_lists), strict=True):
+            assert "".join(pieces) == decoders["skip_special"](ids), ids
+
+
+def streamed(bin_dir, folder, id_lists):
+    """For each list, the piece of text that each of its ids gives. Each must be UTF-8 by itself."""
+    frames = [np.array(ids, np.int32).tobytes() for ids in id_lists]
+    for answer in run_probe(bin_dir, frames, folder=folder, decode="stream"):
+        ends = np.cumsum([0, *answer.numbers])
+        yield [answer.data[start:end].decode() for start, end in itertools.pairwise(ends)]
 
 
 def assert_same_settings(bin_dir, folder, reference):
