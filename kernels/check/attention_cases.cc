@@ -30,7 +30,7 @@ struct Mask {
 void write_attention(Draft& d, const Heads& shape, const std::vector<int>& lengths,
                      const std::vector<Mask>& masks = {{}}) {
   d.sequences(lengths);
-  d.optional = shape.size < 32 || shape.size % 8 != 0;
+  d.optional = shape.size < 32 || shape.size > 256 || shape.size % 8 != 0;
   const int columns = shape.heads * shape.size;
   const int key_columns = (shape.key_heads == 0 ? shape.heads : shape.key_heads) * shape.size;
   const Spread spread{.deviation = shape.deviation};
@@ -149,7 +149,8 @@ void add_masks_for_head_size(std::vector<Case>& cases, int size) {
              {100});
 }
 
-// Hopper has a main loop of its own for them, which takes 128 or 96 keys at a time.
+// Hopper has a main loop of its own for 128 and 160, which takes 128 or 96 keys at a time. An autoencoder's
+// one head is 512 wide.
 void add_wide_head_cases(std::vector<Case>& cases, int size) {
   const auto name = [&](std::string_view what) { return text("attention_{}_{}", size, what); };
   add_masked(cases, "small_" + name("blocks"), {.size = size, .heads = 1}, {1, 97, 270}, {{}});
@@ -180,7 +181,7 @@ void add_mask_cases(std::vector<Case>& cases) {
 void add_attention_cases(std::vector<Case>& cases) {
   add_mask_cases(cases);
   for (const int size : {32, 64}) add_for_head_size(cases, size);
-  for (const int size : {128, 160}) add_wide_head_cases(cases, size);
+  for (const int size : {128, 160, 512}) add_wide_head_cases(cases, size);
   for (const int size : {1, 8, 26, 80, 128}) {
     cases.push_back({text("attention_{}_ragged", size), [=](Draft& d) {
                        write_attention(d, {.size = size, .heads = 3}, {1, 9, 33, 16, 70, 260});

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "kernels/reference/ops.h"
 
@@ -42,8 +41,7 @@ void quantize(Draft& draft, ByteType type, const ChooseScales& choose) {
       for (const DType narrow : {DType::kBF16, DType::kF16}) round_to(narrow, input);
     }
   }
-  Picks all(draft.samples.size());
-  std::iota(all.begin(), all.end(), 0);
+  const Picks all = draft.all();
   const OwnedBatch owned(draft, all);
   const Batch batch = owned.view();
   reference::Evaluation evaluation(batch, BatchRules(draft.pass, room_for(draft, all)).check(batch),

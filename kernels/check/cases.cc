@@ -32,6 +32,8 @@ const std::vector<Case>& all_cases() {
     add_layer_cases(cases);
     add_byte_cases(cases);
     add_byte_chain_cases(cases);
+    add_picture_cases(cases);
+    add_generation_cases(cases);
     return cases;
   }();
   return table;

@@ -36,6 +36,8 @@ void add_chain_cases(std::vector<Case>& cases);
 void add_layer_cases(std::vector<Case>& cases);
 void add_byte_cases(std::vector<Case>& cases);  // It copies some of those above.
 void add_byte_chain_cases(std::vector<Case>& cases);
+void add_picture_cases(std::vector<Case>& cases);
+void add_generation_cases(std::vector<Case>& cases);
 
 struct Scheme {
   ByteType type = ByteType::kInt8;

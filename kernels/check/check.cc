@@ -13,6 +13,7 @@ namespace fuseline::check {
 struct Exam::Trial {
   Answers* answers = nullptr;
   Program* program = nullptr;
+  Rehearsal* rehearsal = nullptr;  // In place of `program`, for generation.
   const Picks* picks = nullptr;
   size_t turn = 0;  // Its place among its own case's batches.
   bool timed = false;
@@ -67,6 +68,7 @@ class Judge {
       return;
     }
     check_timings(trial, result);
+    check_tokens(trial, result.tokens);
     trial.last_hash = hash_of(result);
     if (trial.last_hash == trial.right_hash) return;
     const int failures = failures_;
@@ -128,6 +130,20 @@ class Judge {
                 faults.first_column, faults.last_column, largest, tolerance, faults.examples));
   }
 
+  void check_tokens(const Trial& trial, std::span<const int32_t> got) {
+    if (trial.rehearsal == nullptr) return;
+    for (size_t sequence = 0; sequence < trial.picks->size(); ++sequence) {
+      const std::span<const int32_t> expected = trial.answers->expected_tokens((*trial.picks)[sequence]);
+      const auto [right, chosen] = std::ranges::mismatch(expected, got);
+      if (right != expected.end()) {
+        report(trial, text("sequence {} chose token {} at place {}, not {}", sequence, *chosen,
+                           right - expected.begin(), *right));
+        return;
+      }
+      got = got.subspan(expected.size());
+    }
+  }
+
   void check_timings(const Trial& trial, const BatchResult& result) {
     if (!(result.device_seconds > 0))
       report(trial, text("it took {} s on the device", result.device_seconds));
@@ -177,17 +193,6 @@ Capacity choose_batches(Answers& answers, int most_tokens, std::vector<Trial>& t
   return capacity;
 }
 
-// Programs must outlive their batches, even when another batch has failed.
-void drain(Backend& backend, size_t in_flight) {
-  for (; in_flight > 0; --in_flight) {
-    try {
-      backend.wait();
-    } catch (const Error&) {
-      continue;  // The first error is the one to report.
-    }
-  }
-}
-
 }  // namespace
 
 Exam::Exam(Backend& backend, std::span<Answers> cases, const CheckOptions& options)
@@ -195,15 +200,23 @@ Exam::Exam(Backend& backend, std::span<Answers> cases, const CheckOptions& optio
   for (Answers& answers : cases) {
     const size_t first = trials_.size();
     const Capacity capacity = choose_batches(answers, options.most_tokens, trials_);
+    const Problem& problem = answers.problem();
     try {
-      programs_.push_back(backend.prepare(answers.problem().pass, options.precision, capacity));
+      programs_.push_back(problem.cache ? nullptr
+                                        : backend.prepare(problem.pass, options.precision, capacity));
+      rehearsals_.push_back(
+          problem.cache ? std::make_unique<Rehearsal>(backend, problem, options.precision, capacity.sequences)
+                        : nullptr);
     } catch (const Error& error) {
-      if (error.code() != Code::kUnsupported || !answers.problem().optional)
+      if (error.code() != Code::kUnsupported || !problem.optional)
         fail(error.code(), "{} in {}: {}", answers.name(), dtype_name(options.precision), error.what());
       skipped_ = error.what();
       return;
     }
-    for (Trial& trial : std::span(trials_).subspan(first)) trial.program = programs_.back().get();
+    for (Trial& trial : std::span(trials_).subspan(first)) {
+      trial.program = programs_.back().get();
+      trial.rehearsal = rehearsals_.back().get();
+    }
   }
   std::ranges::stable_sort(trials_, {}, &Trial::turn);
 }
@@ -221,12 +234,16 @@ Verdict Exam::run(int most_tokens) {
   Judge judge(options_);
   std::deque<Trial*> in_flight;
   while (!waiting.empty() || !in_flight.empty()) {
-    const bool submitting = !waiting.empty() && std::ssize(in_flight) < backend_.info().in_flight;
+    const bool submitting =
+        !waiting.empty() &&
+        std::ssize(in_flight) < (waiting.front()->rehearsal != nullptr ? 1 : backend_.info().in_flight);
     std::deque<Trial*>& line = submitting ? waiting : in_flight;
     Trial& trial = *line.front();
     line.pop_front();
     try {
-      if (submitting) {
+      if (trial.rehearsal != nullptr) {
+        judge.judge(trial, trial.rehearsal->play(*trial.picks, trial.timed, trial.optional_outputs).view());
+      } else if (submitting) {
         backend_.submit(
             *trial.program,
             OwnedBatch(trial.answers->problem(), *trial.picks).view(trial.timed, trial.optional_outputs));

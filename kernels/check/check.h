@@ -8,7 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "kernels/batch_shape.h"
 #include "kernels/check/cases.h"
+#include "kernels/check/rehearsal.h"
 #include "kernels/include/backend.h"
 #include "kernels/tuning/steering.h"
 
@@ -24,6 +26,8 @@ class Answers {
 
   // The rows of an output that belong to a sample.
   std::span<const float> expected(size_t output, int sample) const;
+  // One a step, for a pass that chooses.
+  std::span<const int32_t> expected_tokens(int sample) const;
 
   // For each output, twice the largest error that a plain implementation in `precision` makes on any sample.
   // A rounding before an 8-bit product can flip a byte, and the worst flips are too rare for a few samples to
@@ -31,13 +35,13 @@ class Answers {
   const std::vector<double>& tolerances(DType precision);
 
  private:
-  std::vector<std::vector<float>> run_reference(DType precision, bool flips_bytes) const;
+  Transcript run_reference(DType precision, bool flips_bytes) const;
 
   std::string name_;
   Problem problem_;
   int threads_;
-  std::vector<int> offsets_;  // Each sample's first token.
-  std::vector<std::vector<float>> outputs_;
+  BatchShape shape_;  // Of a batch of all samples.
+  Transcript right_;
   std::map<DType, std::vector<double>> tolerances_;
 };
 
@@ -64,7 +68,7 @@ class Exam {
   ~Exam();
 
   // Runs the cases' batches in turns, with as many in flight as the device takes, and some of them timed. A
-  // pass with optional outputs runs each batch with and without them.
+  // pass with optional outputs runs each batch with and without them. Generation has the device to itself.
   Verdict run(int most_tokens = std::numeric_limits<int>::max());
 
   struct Trial;
@@ -74,6 +78,7 @@ class Exam {
   CheckOptions options_;
   std::string skipped_;
   std::vector<std::unique_ptr<Program>> programs_;
+  std::vector<std::unique_ptr<Rehearsal>> rehearsals_;
   std::vector<Trial> trials_;
 };
 

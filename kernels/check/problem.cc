@@ -19,6 +19,19 @@ std::mt19937 seeded_by(std::string_view name) {
 
 }  // namespace
 
+int Problem::longest() const { return std::ranges::max_element(samples, {}, &Sample::length)->length; }
+
+bool Problem::chooses() const {
+  return std::ranges::any_of(pass.steps(),
+                             [](const Step& step) { return std::holds_alternative<Choose>(step.op); });
+}
+
+Picks Problem::all() const {
+  Picks picks(samples.size());
+  std::iota(picks.begin(), picks.end(), 0);
+  return picks;
+}
+
 Draft::Draft(std::string_view name) : random_(seeded_by(name)) {}
 
 std::vector<float> Draft::numbers(int rows, int columns, Spread spread) {
@@ -141,29 +154,41 @@ void Draft::batches_of_sequences(const std::vector<int>& counts) {
   }
 }
 
-void Draft::batch_of_all() {
-  Picks picks(samples.size());
-  std::iota(picks.begin(), picks.end(), 0);
-  batches.push_back(std::move(picks));
-}
+void Draft::batch_of_all() { batches.push_back(all()); }
 
 void Draft::batch_of_each() {
   for (int i = 0; i < std::ssize(samples); ++i) batches.push_back({i});
 }
 
-OwnedBatch::OwnedBatch(const Problem& problem, const Picks& picks)
-    : inputs_(problem.samples.front().inputs.size()) {
-  for (const int pick : picks) {
-    const Sample& sample = problem.samples[pick];
+OwnedBatch::OwnedBatch(const Problem& problem, const Picks& picks) {
+  for (const int pick : picks) add(problem.samples[pick], {});
+}
+
+OwnedBatch::OwnedBatch(const Problem& problem, std::span<const Seat> seats) {
+  for (const Seat& seat : seats) add(problem.samples[seat.pick], seat);
+}
+
+void OwnedBatch::add(const Sample& sample, const Seat& seat) {
+  if (seat.place) {
+    const bool forced = !sample.ids.empty() && sample.ids[*seat.place] != kNoToken;
+    sequences_.push_back({.length = 1, .slot = seat.slot, .place = *seat.place});
+    if (forced) sequences_.back().ids = std::span(sample.ids).subspan(*seat.place, 1);
+  } else {
     sequences_.push_back({.length = sample.length,
                           .ids = sample.ids,
                           .type_ids = sample.type_ids,
                           .image = sample.image(),
                           .normalize = sample.normalize,
-                          .prompt_rows = sample.prompt_rows});
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      inputs_[i].insert(inputs_[i].end(), sample.inputs[i].begin(), sample.inputs[i].end());
-    }
+                          .prompt_rows = sample.prompt_rows,
+                          .picture = sample.picture,
+                          .slot = seat.slot});
+  }
+  inputs_.resize(sample.inputs.size());
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    std::span<const float> rows = sample.inputs[i];
+    const size_t columns = rows.size() / sample.length;
+    if (seat.place) rows = rows.subspan(*seat.place * columns, columns);
+    inputs_[i].insert(inputs_[i].end(), rows.begin(), rows.end());
   }
   input_views_.assign(inputs_.begin(), inputs_.end());
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <random>
 #include <span>
 #include <string_view>
@@ -15,7 +17,7 @@ namespace fuseline::check {
 // One sequence, with all that a pass may read of it.
 struct Sample {
   int length = 0;
-  std::vector<int32_t> ids;
+  std::vector<int32_t> ids;  // In generation: none, or one a step, with kNoToken where it forces none.
   std::vector<int32_t> type_ids;
   std::vector<uint8_t> pixels;
   std::vector<float> pixel_values;  // In place of `pixels`; see `ImageView::values`.
@@ -23,6 +25,7 @@ struct Sample {
   int height = 0;
   bool normalize = false;
   int prompt_rows = 0;
+  PictureSize picture;
   std::vector<std::vector<float>> inputs;  // Its rows of each `Input`.
 
   ImageView image() const {
@@ -46,6 +49,15 @@ struct Problem {
   // For a pass that nobody has seen pass, and whose failure stops a server: every output is allowed twice the
   // largest tolerance of any.
   bool cautious = false;
+
+  // For generation. `pass` is then the step, a sample has a row for each of its steps, and a batch names the
+  // samples that run together. The shape has only the model's sizes. The tokens must be the reference's.
+  std::optional<CacheShape> cache;
+  std::shared_ptr<const Problem> source;  // Optional: the pass that stores sources, with one for each sample.
+
+  int longest() const;  // Of the samples.
+  bool chooses() const;
+  Picks all() const;
 };
 
 // How the numbers of a matrix are drawn.
@@ -114,10 +126,18 @@ class Draft : public Problem {
   std::mt19937 random_;
 };
 
+// A sample in a batch.
+struct Seat {
+  int pick = 0;
+  int slot = 0;
+  std::optional<int> place;  // In a step, which takes this one row of it.
+};
+
 // A batch, and the copies that it points to.
 class OwnedBatch {
  public:
   OwnedBatch(const Problem& problem, const Picks& picks);
+  OwnedBatch(const Problem& problem, std::span<const Seat> seats);
   OwnedBatch(const OwnedBatch&) = delete;
   OwnedBatch& operator=(const OwnedBatch&) = delete;
 
@@ -126,6 +146,8 @@ class OwnedBatch {
   }
 
  private:
+  void add(const Sample& sample, const Seat& seat);
+
   std::vector<Sequence> sequences_;
   std::vector<std::vector<float>> inputs_;
   std::vector<std::span<const float>> input_views_;

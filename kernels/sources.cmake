@@ -1,1 +1,0 @@
-target_sources(fuseline_kernels PRIVATE cache_rules.cc)
