@@ -21,7 +21,9 @@ std::string_view flags_for(const v1::Model& model) {
   return takes(model, v1::MODALITY_TEXT) ? "--texts or --images" : "--images";
 }
 
+// A model that generates is loaded as the embedder that it also is; bench/generation.py times the rest.
 v1::Task main_task(const v1::Model& model) {
+  if (std::ranges::count(model.tasks(), v1::TASK_EMBED) > 0) return v1::TASK_EMBED;
   return model.tasks().empty() ? v1::TASK_UNSPECIFIED : model.tasks(0);
 }
 

@@ -18,12 +18,14 @@ struct Example {
   std::string_view options;
 };
 
-constexpr std::array<Example, 4> kExamples = {{
+constexpr std::array<Example, 5> kExamples = {{
     {Task::kEmbed, "Embed", R"("inputs": [{"text": "Hello, world"}])", ""},
     {Task::kRerank, "Rerank",
      R"("query": "When do bees swarm?", "texts": ["The door is blue.", "Bees swarm in late spring."])", ""},
     {Task::kClassify, "Classify", R"("inputs": [{"text": "What a fine day"}])", R"(, "top_k": 3)"},
     {Task::kTag, "Tag", R"("inputs": [{"text": "Ada Lovelace was born in London."}])", ""},
+    {Task::kGenerate, "Generate", R"("inputs": [{"text": "translate English to German: Good morning."}])",
+     ""},
 }};
 
 const ModelInfo* model_for(Task task, std::span<const ModelInfo* const> models) {

@@ -18,6 +18,13 @@ std::string work_of(const ModelInfo& model) {
       return text("classifies into {} labels", model.width);
     case Task::kTag:
       return text("tags with {} labels", model.width);
+    case Task::kGenerate:
+      return text("generates up to {} tokens for each of {} inputs at once", model.max_new_tokens,
+                  model.kv_cache_slots);
+    case Task::kEncodeImage:
+    case Task::kDecodeLatents:
+      return text("turns images of up to {} pixels into latents of {} channels, and back",
+                  model.max_image_pixels, model.latent_channels);
     case Task::kRerank:
       break;
   }

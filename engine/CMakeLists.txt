@@ -7,6 +7,8 @@ fuseline_library(engine
   entities.cc
   executor.cc
   footprint.cc
+  generate_call.cc
+  generation_feed.cc
   image_decoder.cc
   image_feeder.cc
   loaded_model.cc

@@ -4,28 +4,41 @@ namespace fuseline {
 namespace {
 
 Call& call_of(const BatchEntry& entry) { return static_cast<Call&>(*entry.job); }
+GenerateCall& generation_of(const BatchEntry& entry) { return static_cast<GenerateCall&>(*entry.job); }
+
+void scatter_rows(const ItemBatch& items, const Value& shape, std::span<const float> rows) {
+  for (const BatchEntry& entry : items.entries) {
+    const size_t values = shape.columns * (shape.rows == Rows::kSequences ? 1 : entry.item.amount.rows);
+    call_of(entry).store(entry.item.index, rows.first(values));
+    rows = rows.subspan(values);
+  }
+}
 
 }  // namespace
 
-Batch gather_inputs(const ItemBatch& items, BatchInputs& inputs) {
+Batch gather_inputs(const ItemBatch& items, const LoadedPass& pass, const GenerateCall::Runner& runner,
+                    BatchInputs& inputs) {
   inputs.sequences.clear();
   inputs.taken.clear();
   for (const BatchEntry& entry : items.entries) {
-    inputs.sequences.push_back(call_of(entry).sequence(entry.item.index));
+    inputs.sequences.push_back(pass.generates() ? generation_of(entry).begin(entry, runner)
+                                                : call_of(entry).sequence(entry.item.index));
     inputs.taken.push_back(call_of(entry).take_input(entry.item.index));
   }
   return {.sequences = inputs.sequences, .optional_outputs = items.key == kTokenVectors};
 }
 
-void scatter_outputs(const ItemBatch& items, const LoadedPass& pass, const BatchResult& result) {
+void scatter_outputs(const ItemBatch& items, const LoadedPass& pass, const BatchResult& result,
+                     const GenerateCall::Runner& runner, TokenTimes& times) {
   const TimePoint ended = Clock::real().now();
-  const Value& shape = pass.outputs[items.key];
-  std::span<const float> rows = result.outputs[items.key];
-  for (const BatchEntry& entry : items.entries) {
-    const size_t values = shape.columns * (shape.rows == Rows::kTokens ? entry.item.amount.rows : 1);
-    call_of(entry).store(entry.item.index, rows.first(values));
+  times.first.clear();
+  times.later.clear();
+  if (!pass.generates()) scatter_rows(items, pass.outputs[items.key], result.outputs[items.key]);
+  for (size_t i = 0; i < items.entries.size(); ++i) {
+    const BatchEntry& entry = items.entries[i];
     call_of(entry).note_batch(entry.enqueued, items.pulled, ended);
-    rows = rows.subspan(values);
+    if (pass.kind == PassKind::kStep)
+      generation_of(entry).add_token(entry.item.index, result.tokens[i], ended, runner, times);
   }
 }
 
@@ -38,6 +51,8 @@ void warm_up(Backend& backend, Program& program, const LoadedModel& model, const
                 .image = {.width = pass.resize->width, .height = pass.resize->height}};
     grey.assign(sequence.image.bytes(), 128);
     sequence.image.pixels = grey.data();
+  } else if (pass.kind == PassKind::kStep) {
+    sequence = {.length = 1};
   } else {
     ids = model.reader()
               .tokenizer.encode("a", {.max_tokens = static_cast<size_t>(model.info.max_input_tokens)})
@@ -47,7 +62,9 @@ void warm_up(Backend& backend, Program& program, const LoadedModel& model, const
     sequence = {.length = static_cast<int>(ids.size()), .ids = ids};
   }
   backend.submit(program, {.sequences = {&sequence, 1}});
-  if (!all_finite(backend.wait().outputs[kMainOutput])) {
+  const BatchResult result = backend.wait();
+  if (pass.generates() ? std::ranges::count(result.tokens, kNoToken) > 0
+                       : !all_finite(result.outputs[kMainOutput])) {
     fail(Code::kDataLoss, "its first result on {} is not finite: the weights are damaged{}",
          backend.info().id, model.info.precision == DType::kF16 ? ", or they need --precision bf16" : "");
   }

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "engine/call_state.h"
+#include "engine/generate_call.h"
 
 namespace fuseline {
 
@@ -15,10 +15,13 @@ struct BatchInputs {
 
 // What the back end runs for `items`. It overwrites `inputs`, and moves the calls' ids and images there, so
 // that a CPU which is given up as stuck can read on. Only a `PixelInput` stays with its call.
-Batch gather_inputs(const ItemBatch& items, BatchInputs& inputs);
+Batch gather_inputs(const ItemBatch& items, const LoadedPass& pass, const GenerateCall::Runner& runner,
+                    BatchInputs& inputs);
 
-// Copies each input's rows to its call, and no more: the device may be waiting.
-void scatter_outputs(const ItemBatch& items, const LoadedPass& pass, const BatchResult& result);
+// Copies each input's rows or token to its call, and no more: the device may be waiting. It overwrites
+// `times`.
+void scatter_outputs(const ItemBatch& items, const LoadedPass& pass, const BatchResult& result,
+                     const GenerateCall::Runner& runner, TokenTimes& times);
 
 // Runs one small input: enough to load the kernels, and to throw for weights that are not numbers.
 void warm_up(Backend& backend, Program& program, const LoadedModel& model, const LoadedPass& pass);

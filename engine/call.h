@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -45,8 +46,18 @@ struct PixelInput {
   int64_t height = 0;
 };
 
+// What an autoencoder makes of an image: [channels, height, width], as floats or as the bytes of `type`.
+struct LatentInput {
+  int64_t channels = 0;  // 0 for the model's.
+  int64_t height = 0;
+  int64_t width = 0;
+  std::string_view bytes;  // Little-endian, with any alignment.
+  DType type = DType::kF32;
+};
+
 // The first alternative stands for an input that the caller left unset, which is refused with its index.
-using CallInput = std::variant<std::monostate, TextInput, PairInput, TokenInput, ImageInput, PixelInput>;
+using CallInput =
+    std::variant<std::monostate, TextInput, PairInput, TokenInput, ImageInput, PixelInput, LatentInput>;
 
 inline bool is_image(const CallInput& input) {
   return std::holds_alternative<ImageInput>(input) || std::holds_alternative<PixelInput>(input);
@@ -94,6 +105,28 @@ struct ClassifyOptions {
 // Every input must be one text.
 struct TagOptions {
   bool token_logits = false;  // Fill `Tagging::logits`.
+};
+
+class GenerationFeed;
+
+struct GenerateOptions {
+  int max_new_tokens = 0;                // 0 for `ModelInfo::default_new_tokens`.
+  std::shared_ptr<GenerationFeed> feed;  // For a stream: a new one, to take pieces from while the call runs.
+};
+
+// Every input must be an `ImageInput`.
+struct EncodeImageOptions {
+  bool scaled = true;       // By the model's factors, as a diffusion model takes them.
+  bool deviations = false;  // Fill `Latents::deviations`.
+};
+
+enum class ImageFormat : uint8_t { kPng, kJpeg, kRgb };
+
+// Every input must be a `LatentInput`.
+struct DecodeLatentsOptions {
+  bool scaled = true;
+  ImageFormat format = ImageFormat::kPng;
+  int jpeg_quality = 90;
 };
 
 struct TokenizeOptions {
@@ -174,6 +207,44 @@ struct Tagging {
 
 struct TagReply : Reply {
   std::vector<Tagging> taggings;  // One an input.
+};
+
+enum class FinishReason : uint8_t { kNone, kStop, kLength };
+
+// What was made for one input, or a piece of that.
+struct Generation {
+  int index = 0;             // Into `Request::inputs`.
+  std::vector<int32_t> ids;  // With the end token.
+  std::string text;          // Valid UTF-8.
+  FinishReason finish = FinishReason::kNone;
+  // With `finish`: the tokens of all its pieces, and what it was made from.
+  int new_tokens = 0;
+  InputSummary input;
+};
+
+struct GenerateReply : Reply {
+  std::vector<Generation> outputs;  // One an input; or with a feed, all that was not taken from it.
+};
+
+struct Latents {
+  int height = 0;
+  int width = 0;
+  std::vector<float> means;       // [channels, height, width]
+  std::vector<float> deviations;  // The same, if asked for.
+};
+
+struct EncodeImageReply : Reply {
+  std::vector<Latents> latents;  // One an input.
+};
+
+struct DecodedImage {
+  int width = 0;
+  int height = 0;
+  std::string bytes;  // In the format that was asked for.
+};
+
+struct DecodeLatentsReply : Reply {
+  std::vector<DecodedImage> images;  // One an input.
 };
 
 struct TokenizeReply : Reply {

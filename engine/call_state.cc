@@ -118,9 +118,7 @@ void Call::bind(const LoadedModel& model, std::optional<Task> task) {
   settle_options();
 }
 
-const Value& Call::output_shape() const {
-  return model_->pass(is_image(0) ? Modality::kImage : Modality::kText).outputs[output_];
-}
+const Value& Call::output_shape() const { return model_->pass(first_pass(0)).outputs[output_]; }
 
 int64_t Call::most_tokens(size_t index) const {
   const ModelInfo& info = model_->info;
@@ -143,10 +141,14 @@ int64_t Call::held_bytes() const {
   return bytes;
 }
 
+void Call::allocate_inputs() {
+  inputs_.resize(request_.inputs.size());
+  summaries_.resize(request_.inputs.size());
+}
+
 void Call::allocate() {
+  allocate_inputs();
   const size_t count = request_.inputs.size();
-  inputs_.resize(count);
-  summaries_.resize(count);
   if (const Value& shape = output_shape(); shape.rows == Rows::kTokens) {
     token_rows_.resize(count);
   } else {
@@ -256,9 +258,13 @@ Status Call::check_rows() const {
   } else if (bad == std::ssize(token_rows_)) {
     return {};
   }
+  return not_finite(bad);
+}
+
+Status Call::not_finite(size_t index) const {
   const ModelInfo& model = model_->info;
   return {Code::kInternal,
-          text("input {} gave a result that is not finite in {}; {}", bad, dtype_name(model.precision),
+          text("input {} gave a result that is not finite in {}; {}", index, dtype_name(model.precision),
                model.precision == DType::kF16 ? text("serve {} with --precision bf16", model.name)
                                               : text("the weights of {} may be damaged", model.name))};
 }

@@ -69,6 +69,10 @@ class Call : public Job {
   void set_image(size_t index, std::shared_ptr<const Image> image);
   // Checks a `PixelInput`, which then runs from where it is. Throws kInvalidArgument.
   void prepare_pixels(size_t index);
+  // The pass that a prepared input waits for.
+  virtual PassKind first_pass(size_t index) const {
+    return is_image(index) ? PassKind::kImage : PassKind::kText;
+  }
   // For the scheduler, once the input is prepared. Its key is the output that the call reads, so that no
   // other call waits for the vectors of every token.
   Item item(size_t index) const;
@@ -92,6 +96,10 @@ class Call : public Job {
   // Adds the task's results if `common.status` is ok, and runs the callback.
   virtual void reply(Reply common) = 0;
 
+  TimePoint started() const { return started_; }
+  void allocate_inputs();
+  // The failure of an input whose result has a NaN or an infinity.
+  Status not_finite(size_t index) const;
   // A bound for before it is tokenised: a token a byte, up to the model's limit.
   int64_t most_tokens(size_t index) const;
   void set_tokens(size_t index, Encoding encoding);

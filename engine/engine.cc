@@ -24,8 +24,11 @@ constexpr int64_t kBytesAnInput = 32;  // What an input costs, whatever its leng
 
 constexpr int kMostReplyThreads = 8;
 
-constexpr std::string_view kMemoryAdvice =
-    "; free some memory, serve fewer or smaller models, or lower --max-batch-tokens or --max-input-tokens";
+std::string_view flags_for_memory(const Model& model) {
+  if (model.autoencoder) return "--max-vae-pixels";
+  return model.generator ? "--kv-cache-slots, --max-new-tokens, --max-batch-tokens or --max-input-tokens"
+                         : "--max-batch-tokens or --max-input-tokens";
+}
 
 int64_t tokenising_cost(const Call& call, size_t index) {
   return call.is_image(index) ? 0 : call.input_bytes(index) + kBytesAnInput;
@@ -61,6 +64,9 @@ class Engine::Core {
   friend class Engine;
 
   const ImageDecoder& image_decoder();
+  std::unique_ptr<LoadedModel> prepare(Model& model, const ModelSource& source, const ModelOptions& options,
+                                       const LoadWatcher& watcher);
+  void reserve_caches(Model& model, LoadedModel& loaded, const LoadWatcher& watcher);
   void check_kernels(const Model& model, const ModelInfo& info, const LoadWatcher& watcher) const;
   CallHandle accept(const std::shared_ptr<Call>& call, std::optional<Task> task);
   void prepare_inputs(Call& call, Permit permit);
@@ -120,11 +126,60 @@ void Engine::Core::check_kernels(const Model& model, const ModelInfo& info,
     const OpenBackend open = [&](const BackendOptions& how) {
       return options_.open(choice_.devices[i], how);
     };
-    if (model.text) check_kernels_for(model.text->pass, info.precision, open, options_.backend());
-    if (model.image) check_kernels_for(model.image->pass, info.precision, open, options_.backend());
+    for (const PassKind kind : {PassKind::kText, PassKind::kImage, PassKind::kStep}) {
+      if (const Pass* pass = find_pass(model, kind))
+        check_kernels_for(*pass, info.precision, open, options_.backend());
+    }
     watcher.note(text("{}: its kernels match the reference on {} ({}); the check took {:.1f} s", info.name,
                       device.id, device.architecture, to_seconds(Clock::real().now() - start)));
   }
+}
+
+// Where a device cannot generate, the model still embeds.
+void Engine::Core::reserve_caches(Model& model, LoadedModel& loaded, const LoadWatcher& watcher) {
+  if (!model.generator) return;
+  const std::string& name = loaded.info.name;
+  if (executors_.front()->on_host())
+    require_host_memory(loaded.cache_shape, static_cast<int>(executors_.size()));
+  try {
+    for (const auto& executor : executors_)
+      loaded.caches.push_back(executor->reserve_cache(loaded.cache_shape, loaded.info.precision));
+  } catch (const Error& error) {
+    if (error.code() != Code::kUnsupported) throw;
+    watcher.warn(text("{} only embeds here: {}", name, error.what()));
+    model.generator.reset();
+    loaded.drop_generation();
+    return;
+  }
+  std::string ignored;
+  for (const std::string& key : model.generator->ignored_settings)
+    ignored.append(ignored.empty() ? "" : ", ").append(key);
+  if (!ignored.empty())
+    watcher.warn(text("{}: decoding is greedy, and takes no notice of its files' {}", name, ignored));
+}
+
+std::unique_ptr<LoadedModel> Engine::Core::prepare(Model& model, const ModelSource& source,
+                                                   const ModelOptions& options, const LoadWatcher& watcher) {
+  const Executor& first = *executors_.front();
+  auto loaded = std::make_unique<LoadedModel>(source, options, model, first.device(), first.on_host());
+  reserve_caches(model, *loaded, watcher);
+  check_kernels(model, loaded->info, watcher);  // Before a calibration, whose plan would be kept.
+  if (loaded->info.byte_type) {
+    quantize_model(model, *loaded, options.quantize, choice_.devices.front(), options_, watcher);
+    check_kernels(model, loaded->info, watcher);
+  } else if (!options.quantize.calibration.empty()) {
+    watcher.warn(text("{}: --calibration is not read without --precision int8 or fp8", source.name));
+  }
+  const auto warn = [&](std::string_view message) { watcher.warn(text("{}: {}", source.name, message)); };
+  for (const auto& executor : executors_) {
+    for (const auto& ready : loaded->passes) {
+      if (!ready) continue;
+      const Pass& pass = *find_pass(model, ready->kind);
+      if (executor->on_host()) require_host_memory(pass, *ready, warn);
+      ready->programs.push_back(executor->prepare(*loaded, *ready, pass));
+    }
+  }
+  return loaded;
 }
 
 const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOptions& options,
@@ -133,34 +188,29 @@ const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOption
   if (std::ranges::any_of(models_, [&](const auto& model) { return model->info.name == source.name; })) {
     fail(Code::kInvalidArgument, "another model has that name; give each its own, as NAME=MODEL");
   }
-  Model model = read_model(source.folder, {.pooling = options.pooling});
-  auto loaded = std::make_unique<LoadedModel>(source, options, model, executors_.front()->device());
-  check_kernels(model, loaded->info, watcher);  // Before a calibration, whose plan would be kept.
-  if (loaded->info.byte_type) {
-    quantize_model(model, *loaded, options.quantize, choice_.devices.front(), options_, watcher);
-    check_kernels(model, loaded->info, watcher);
-  } else if (!options.quantize.calibration.empty()) {
-    watcher.warn(text("{}: --calibration is not read without --precision int8 or fp8", source.name));
-  }
-  auto& [text_pass, image_pass] = loaded->passes;
-  for (const auto& executor : executors_) {
-    const auto prepare = [&](const Pass& pass, LoadedPass& ready) {
-      const auto warn = [&](std::string_view message) { watcher.warn(text("{}: {}", source.name, message)); };
-      if (executor->on_host()) require_host_memory(pass, ready, warn);
-      ready.programs.push_back(executor->prepare(*loaded, ready, pass));
-    };
-    if (model.text) prepare(model.text->pass, *text_pass);
-    if (model.image) prepare(model.image->pass, *image_pass);
+  Model model;
+  std::unique_ptr<LoadedModel> loaded;
+  try {
+    model = read_model(source.folder, {.pooling = options.pooling});
+    loaded = prepare(model, source, options, watcher);
+  } catch (...) {
+    const Status status = current_status();
+    if (status.code != Code::kResourceExhausted) throw;
+    fail(status.code, "{}; free some memory, serve fewer or smaller models, or lower {}", status.message,
+         flags_for_memory(model));
   }
 
   loaded->info.index = static_cast<int>(models_.size());
   loaded->id = scheduler_.add_model(source.name, options.queue);
   for (const auto& pass : loaded->passes) {
-    if (pass) pass->queue = scheduler_.add_queue(loaded->id, pass->budget);
+    if (!pass) continue;
+    const int slots = pass->kind == PassKind::kSource ? loaded->info.kv_cache_slots : 0;
+    pass->queue = scheduler_.add_queue(loaded->id, pass->budget, slots);
   }
-  feeders_.push_back(
-      image_pass ? std::make_unique<ImageFeeder>(*image_pass, scheduler_, image_decoder(), options_.threads)
-                 : nullptr);
+  feeders_.push_back(loaded->info.takes_images
+                         ? std::make_unique<ImageFeeder>(loaded->pass(PassKind::kImage), scheduler_,
+                                                         image_decoder(), options_.threads)
+                         : nullptr);
   return models_.emplace_back(std::move(loaded))->info;
 }
 
@@ -240,7 +290,8 @@ void Engine::Core::tokenise(Call& call, size_t begin, size_t end) {
     return;
   }
   call.note_prepared();
-  if (!items.empty()) scheduler_.enqueue(call, call.model().pass(Modality::kText).queue, items);
+  if (!items.empty())
+    scheduler_.enqueue(call, call.model().pass(call.first_pass(items.front().index)).queue, items);
 }
 
 void Engine::Core::on_fault(const Status& status) {
@@ -279,8 +330,7 @@ const ModelInfo& Engine::load(const ModelSource& source, const ModelOptions& opt
     return core_->load(source, options, watcher);
   } catch (...) {
     const Status status = current_status();
-    fail(status.code, "cannot load {}: {}{}", source.name, status.message,
-         status.code == Code::kResourceExhausted ? kMemoryAdvice : "");
+    fail(status.code, "cannot load {}: {}", source.name, status.message);
   }
 }
 
@@ -300,6 +350,10 @@ CallHandle Engine::classify(Request request, const ClassifyOptions& options, Cal
 
 CallHandle Engine::tag(Request request, const TagOptions& options, Callback<TagReply> done) {
   return core_->call(Task::kTag, std::move(request), options, std::move(done));
+}
+
+CallHandle Engine::generate(Request request, const GenerateOptions& options, Callback<GenerateReply> done) {
+  return core_->call(Task::kGenerate, std::move(request), options, std::move(done));
 }
 
 CallHandle Engine::tokenize(Request request, const TokenizeOptions& options, Callback<TokenizeReply> done) {

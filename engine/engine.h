@@ -66,6 +66,11 @@ class Engine {
   CallHandle rerank(Request request, const RerankOptions& options, Callback<RerankReply> done);
   CallHandle classify(Request request, const ClassifyOptions& options, Callback<ClassifyReply> done);
   CallHandle tag(Request request, const TagOptions& options, Callback<TagReply> done);
+  CallHandle generate(Request request, const GenerateOptions& options, Callback<GenerateReply> done);
+  CallHandle encode_image(Request request, const EncodeImageOptions& options,
+                          Callback<EncodeImageReply> done);
+  CallHandle decode_latents(Request request, const DecodeLatentsOptions& options,
+                            Callback<DecodeLatentsReply> done);
   CallHandle tokenize(Request request, const TokenizeOptions& options, Callback<TokenizeReply> done);
   CallHandle decode(Request request, const DecodeOptions& options, Callback<DecodeReply> done);
 

@@ -39,10 +39,18 @@ DeviceStats Executor::stats() const {
           .busy_seconds = busy_seconds_};
 }
 
+std::unique_ptr<KvCache> Executor::reserve_cache(const CacheShape& shape, DType precision) {
+  std::unique_ptr<KvCache> cache;
+  post([&] { cache = backend_->reserve_cache(shape, precision); }).get();
+  return cache;
+}
+
 std::unique_ptr<Program> Executor::prepare(const LoadedModel& model, const LoadedPass& loaded,
                                            const Pass& pass) {
   std::unique_ptr<Program> program;
-  post([&] { program = backend_->prepare(pass, model.info.precision, loaded.capacity); }).get();
+  Capacity capacity = loaded.capacity;
+  if (loaded.generates()) capacity.cache = model.caches[id_].get();
+  post([&] { program = backend_->prepare(pass, model.info.precision, capacity); }).get();
   // A first batch may have the driver compile every kernel, which is a CPU's work.
   const auto ticket =
       watch({.total = {.rows = loaded.resize ? model.info.image_tokens : 1}}, DeviceKind::kCpu);
@@ -107,7 +115,7 @@ void Executor::launch(ItemBatch batch) {
   const auto ticket = watch(batch, kind_);
   Flight flight{.batch = std::move(batch), .timed = lane.sampler.next(), .ticket = ticket};
   try {
-    Batch inputs = gather_inputs(flight.batch, inputs_);
+    Batch inputs = gather_inputs(flight.batch, *lane.pass, runner(), inputs_);
     inputs.timed = flight.timed;
     backend_->submit(*lane.pass->programs[id_], inputs);
   } catch (...) {
@@ -143,7 +151,7 @@ void Executor::land() {
   if (!flight.timed) lane.forecast.record(flight.batch.total.rows, time);
   sampler.record(flight.timed, result.device_seconds);
   busy_seconds_ += result.device_seconds;
-  scatter_outputs(flight.batch, *lane.pass, result);
+  scatter_outputs(flight.batch, *lane.pass, result, runner(), token_times_);
   report(flight.batch, lane, result);
 
   // Ending a call runs its callback, which may serialise and send a reply. A CPU has nothing to do meanwhile.
@@ -165,7 +173,8 @@ void Executor::report(const ItemBatch& batch, const Lane& lane, const BatchResul
                         .sequences = static_cast<int>(batch.total.sequences),
                         .tokens = static_cast<int>(batch.total.rows),
                         .device_seconds = result.device_seconds,
-                        .kernels = result.kernels});
+                        .kernels = result.kernels,
+                        .generated = lane.pass->kind == PassKind::kStep ? &token_times_ : nullptr});
   }
 }
 

@@ -35,6 +35,8 @@ class Executor {
   bool on_host() const { return kind_ != DeviceKind::kCuda; }
   DeviceStats stats() const;
 
+  // Only before `start`. Throws as `Backend::reserve_cache`.
+  std::unique_ptr<KvCache> reserve_cache(const CacheShape& shape, DType precision);
   // Packs the pass and runs a first batch through it. Only before `start`.
   std::unique_ptr<Program> prepare(const LoadedModel& model, const LoadedPass& loaded, const Pass& pass);
 
@@ -57,6 +59,7 @@ class Executor {
   };
 
   std::future<void> post(std::function<void()> work);
+  GenerateCall::Runner runner() const { return {shared_.scheduler, device().in_flight}; }
   void serve();
   bool next_is_due() const;
   void launch(ItemBatch batch);
@@ -74,6 +77,7 @@ class Executor {
   TimePoint running_since_;     // Of the oldest.
   LaunchForecast launches_;
   BatchInputs inputs_;
+  TokenTimes token_times_;  // Of the last batch.
   std::atomic<double> busy_seconds_ = 0;
   std::shared_future<void> serving_;
   ThreadPool thread_;  // Last, so that it is joined first.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/memory.h"
+#include "kernels/include/memory_plan.h"
 
 namespace fuseline {
 namespace {
@@ -16,6 +17,10 @@ int64_t packed_bytes(const Pass& pass) {
   for (const Step& step : pass.steps()) {
     if (const auto* embed = std::get_if<Embed>(&step.op)) {
       bytes += kFloatBytes * (embed->words.size() + embed->positions.size());
+    } else if (const auto* choice = std::get_if<EmbedChoice>(&step.op)) {
+      bytes += kFloatBytes * choice->words.size();
+    } else if (const auto* conv = std::get_if<Conv>(&step.op)) {
+      bytes += kFloatBytes * conv->weights.matrix.size();
     } else if (const auto* linear = std::get_if<Linear>(&step.op)) {
       for (const LinearWeights& weights : linear->weights)
         bytes += (linear->quantization ? 1 : kFloatBytes) * weights.matrix.size();
@@ -25,12 +30,11 @@ int64_t packed_bytes(const Pass& pass) {
 }
 
 // The most that values which are alive together take.
-int64_t working_bytes(const Pass& pass, int64_t tokens, int64_t sequences) {
+int64_t working_bytes(const Pass& pass, const Capacity& capacity) {
   const std::vector<int> last_uses = pass.last_uses();
   std::vector<int64_t> change(last_uses.size() + 2);
   for (const Step& step : pass.steps()) {
-    const int64_t bytes =
-        kFloatBytes * step.out.columns * (step.out.rows == Rows::kTokens ? tokens : sequences);
+    const int64_t bytes = kFloatBytes * step.out.columns * most_rows(pass, capacity, step.out.rows);
     change[step.out.id] += bytes;
     change[last_uses[step.out.id] + 1] -= bytes;
   }
@@ -47,17 +51,27 @@ std::string describe_room(const MemoryRoom& room) {
 
 }  // namespace
 
+void require_host_memory(const CacheShape& cache, int executors) {
+  const std::optional<MemoryRoom> room = memory_room();
+  const int64_t bytes = cache.bytes(DType::kF32) * executors;
+  if (!room || bytes <= room->free_bytes) return;
+  fail(Code::kResourceExhausted, "its KV cache of {} slots needs {} MiB of memory, but {}",
+       cache.slots * executors, mebibytes(bytes), describe_room(*room));
+}
+
 void require_host_memory(const Pass& pass, const LoadedPass& loaded,
                          const std::function<void(std::string_view)>& warn) {
   const std::optional<MemoryRoom> room = memory_room();
   if (!room) return;
   const int64_t weights = packed_bytes(pass);
-  const int64_t batch = working_bytes(pass, loaded.budget.rows, loaded.budget.sequences);
+  Capacity full = loaded.capacity;
+  if (loaded.kind != PassKind::kEncodeImage) full.tokens = static_cast<int>(loaded.budget.rows);
+  const int64_t batch = working_bytes(pass, full);
   if (weights + batch > room->free_bytes) {
     fail(Code::kResourceExhausted, "it needs {} MiB of memory ({} for weights and {} for a batch), but {}",
          mebibytes(weights) + mebibytes(batch), mebibytes(weights), mebibytes(batch), describe_room(*room));
   }
-  const int64_t longest = working_bytes(pass, loaded.capacity.tokens, 1);
+  const int64_t longest = working_bytes(pass, {.tokens = loaded.capacity.tokens, .sequences = 1});
   if (weights + longest > room->free_bytes) {
     warn(
         text("an input of {} tokens would exhaust the memory: it needs {} MiB beside {} of weights, but {}; "

@@ -13,5 +13,7 @@ namespace fuseline {
 // and a full batch fit; and warns if its longest input would not.
 void require_host_memory(const Pass& pass, const LoadedPass& loaded,
                          const std::function<void(std::string_view)>& warn);
+// The same for a cache that each of so many CPU executors is about to reserve.
+void require_host_memory(const CacheShape& cache, int executors);
 
 }  // namespace fuseline

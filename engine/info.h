@@ -51,6 +51,16 @@ struct ModelInfo {
   int image_height = 0;
   int image_tokens = 0;  // What every image makes.
 
+  int max_new_tokens = 0;      // For a model that generates.
+  int default_new_tokens = 0;  // For a call that gives no number.
+  int kv_cache_slots = 0;      // Of each executor.
+
+  int latent_channels = 0;  // For an autoencoder, whose tokens are the places of its latents.
+  int latent_stride = 0;    // The pixels that one covers along a side.
+  int max_image_pixels = 0;
+  float scaling_factor = 0;
+  float shift_factor = 0;
+
   std::optional<ByteType> byte_type;  // For a model in 8 bits, which also has:
   std::string plan_id;                // `Plan::checksum`
   std::vector<PassSummary> plan;      // One a modality.
@@ -70,13 +80,20 @@ struct DeviceStats {
   double busy_seconds = 0;  // The device time of all batches so far.
 };
 
+// For each token that a batch generated, the seconds since its call arrived, or since the token before it.
+struct TokenTimes {
+  std::vector<double> first;
+  std::vector<double> later;
+};
+
 struct BatchReport {
   const ModelInfo* model = nullptr;
   int device = 0;  // Its place in `Engine::devices`.
   int sequences = 0;
   int tokens = 0;
   double device_seconds = 0;
-  std::span<const KernelTime> kernels;  // One a launch for a sampled batch, and otherwise empty.
+  std::span<const KernelTime> kernels;    // One a launch for a sampled batch, and otherwise empty.
+  const TokenTimes* generated = nullptr;  // For a step of generation.
 };
 
 // Called on the executors' threads, so at the same time if there are several. Keep it quick.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
 #include "engine/routing.h"
 #include "models/precision.h"
 
@@ -13,6 +14,12 @@ constexpr int64_t kLargestStagedImage = int64_t{4} << 20;
 
 // A batch's main output is staged whole, and SPLADE's has a column for each token of the vocabulary.
 constexpr int64_t kMostOutputValues = int64_t{8} << 20;
+
+// Where no flag says: the bounds of --max-new-tokens, and of the KV cache.
+constexpr int kUsualNewTokens = 256;
+constexpr int kMostUsualNewTokens = 1024;
+constexpr int64_t kMostUsualSlots = 64;
+constexpr int64_t kMostUsualCacheBytes = int64_t{2} << 30;
 
 // A fixed part of a template, whose tokens all count as special.
 Encoding encode_frame(const Tokenizer& tokenizer, std::string_view part) {
@@ -61,8 +68,9 @@ int input_limit(const ModelOptions& options, const TextReader& reader) {
   return static_cast<int>(limit);
 }
 
-LoadedPass plan_pass(const Pass& pass, const Amount& budget, int longest_input) {
-  return {.outputs = pass.outputs(),
+LoadedPass plan_pass(PassKind kind, const Pass& pass, const Amount& budget, int longest_input) {
+  return {.kind = kind,
+          .outputs = pass.outputs(),
           .budget = budget,
           .capacity = {.tokens = std::max(static_cast<int>(budget.rows), longest_input),
                        .sequences = static_cast<int>(budget.sequences),
@@ -74,7 +82,8 @@ LoadedPass plan_text(const TextPass& text, const ModelInfo& info, const Capacity
   const int64_t rows = info.max_batch_tokens;
   const int64_t sequences = std::max<int64_t>(suited.sequences, rows * suited.sequences / suited.tokens);
   const int64_t staged = std::max<int64_t>(1, kMostOutputValues / info.width);
-  return plan_pass(text.pass, {.rows = rows, .sequences = std::min({rows, sequences, staged})},
+  return plan_pass(PassKind::kText, text.pass,
+                   {.rows = rows, .sequences = std::min({rows, sequences, staged})},
                    text.rules.padding_id ? text.rules.tables.positions : info.max_input_tokens);
 }
 
@@ -84,11 +93,48 @@ LoadedPass plan_images(const ImagePass& image, const ModelInfo& info, const Capa
   // One image at least must fit as floats.
   const int64_t bytes = std::max(suited.image_bytes, std::max<int64_t>(images, sizeof(float)) * resized);
   LoadedPass pass =
-      plan_pass(image.pass, {.rows = images * info.image_tokens, .sequences = images, .bytes = bytes},
-                info.image_tokens);
+      plan_pass(PassKind::kImage, image.pass,
+                {.rows = images * info.image_tokens, .sequences = images, .bytes = bytes}, info.image_tokens);
   pass.resize = image.resize;
   pass.largest_staged_image = std::min(kLargestStagedImage, bytes);
   return pass;
+}
+
+void add_pass(LoadedModel& model, LoadedPass pass) {
+  auto& place = model.passes.at(static_cast<size_t>(pass.kind));
+  place = std::make_unique<LoadedPass>(std::move(pass));
+}
+
+// `one` has a single slot. A CPU's cache must leave room for the weights, and for whatever is loaded next.
+int usual_slots(const CacheShape& one, DType precision, bool on_host) {
+  int64_t bytes = kMostUsualCacheBytes;
+  if (const auto room = on_host ? memory_room() : std::nullopt) bytes = std::min(bytes, room->free_bytes / 4);
+  return static_cast<int>(std::clamp<int64_t>(bytes / one.bytes(precision), 1, kMostUsualSlots));
+}
+
+void plan_generation(const Generator& generator, const ModelOptions& options, bool on_host,
+                     LoadedModel& model) {
+  ModelInfo& info = model.info;
+  info.max_new_tokens = options.max_new_tokens > 0 ? options.max_new_tokens
+                                                   : std::clamp(generator.max_new_tokens.value_or(0),
+                                                                kUsualNewTokens, kMostUsualNewTokens);
+  info.default_new_tokens =
+      std::min(generator.max_new_tokens.value_or(info.max_new_tokens), info.max_new_tokens);
+  model.end_ids = generator.end_ids;
+
+  CacheShape& shape = model.cache_shape = generator.cache;
+  shape.slots = 1;
+  shape.source_tokens = info.max_input_tokens;
+  shape.new_tokens = info.max_new_tokens;
+  shape.slots =
+      options.kv_cache_slots > 0 ? options.kv_cache_slots : usual_slots(shape, info.precision, on_host);
+  info.kv_cache_slots = shape.slots;
+
+  const Amount sources{.rows = info.max_batch_tokens,
+                       .sequences = std::min(shape.slots, info.max_batch_tokens)};
+  add_pass(model, plan_pass(PassKind::kSource, generator.encode, sources, info.max_input_tokens));
+  add_pass(model,
+           plan_pass(PassKind::kStep, generator.step, {.rows = shape.slots, .sequences = shape.slots}, 1));
 }
 
 void describe_outputs(const Model& model, ModelInfo& info) {
@@ -135,8 +181,26 @@ void check_quantize_options(const QuantizeOptions& options, bool in_8_bits) {
 
 }  // namespace
 
+const Pass* find_pass(const Model& model, PassKind kind) {
+  switch (kind) {
+    case PassKind::kText:
+      return model.text ? &model.text->pass : nullptr;
+    case PassKind::kImage:
+      return model.image ? &model.image->pass : nullptr;
+    case PassKind::kSource:
+      return model.generator ? &model.generator->encode : nullptr;
+    case PassKind::kStep:
+      return model.generator ? &model.generator->step : nullptr;
+    case PassKind::kEncodeImage:
+      return model.autoencoder ? &model.autoencoder->encode : nullptr;
+    case PassKind::kDecodeLatents:
+      break;
+  }
+  return model.autoencoder ? &model.autoencoder->decode : nullptr;
+}
+
 LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options, const Model& model,
-                         const DeviceInfo& device)
+                         const DeviceInfo& device, bool on_host)
     : info{.name = source.name,
            .id = source.id,
            .commit = source.commit,
@@ -153,19 +217,27 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
       sparse_logarithms(model.sparse_logarithms),
       max_input_chars(options.max_input_chars) {
   describe_outputs(model, info);
-  auto& [text_pass, image_pass] = passes;
   if (model.image) {
     info.image_width = model.image->resize.width;
     info.image_height = model.image->resize.height;
     info.max_input_tokens = info.image_tokens = model.image->resize.rows_an_image();
-    image_pass = std::make_unique<LoadedPass>(plan_images(*model.image, info, device.batch));
+    add_pass(*this, plan_images(*model.image, info, device.batch));
   }
   if (model.text) {
     text_reader = make_reader(model.text->rules);
     info.max_input_tokens = input_limit(options, reader());
     describe_prompts(reader().rules, options, info);
-    text_pass = std::make_unique<LoadedPass>(plan_text(*model.text, info, device.batch));
+    add_pass(*this, plan_text(*model.text, info, device.batch));
   }
+  if (model.generator) plan_generation(*model.generator, options, on_host, *this);
+}
+
+void LoadedModel::drop_generation() {
+  std::erase(info.tasks, Task::kGenerate);
+  info.max_new_tokens = info.default_new_tokens = info.kv_cache_slots = 0;
+  for (const PassKind kind : {PassKind::kSource, PassKind::kStep})
+    passes.at(static_cast<size_t>(kind)).reset();
+  caches.clear();
 }
 
 void check_options(const ModelOptions& options, const DeviceInfo& device) {
@@ -177,6 +249,8 @@ void check_options(const ModelOptions& options, const DeviceInfo& device) {
   };
   require_natural("--max-batch-tokens", options.max_batch_tokens);
   require_natural("--max-input-tokens", options.max_input_tokens);
+  require_natural("--max-new-tokens", options.max_new_tokens);
+  require_natural("--kv-cache-slots", options.kv_cache_slots);
   if (options.default_prompt && !options.default_prompt_name.empty()) {
     fail(Code::kInvalidArgument,
          "--default-prompt and --default-prompt-name do not go together; leave one out");

@@ -17,8 +17,16 @@ namespace fuseline {
 inline constexpr size_t kMainOutput = 0;
 inline constexpr size_t kTokenVectors = 1;  // Optional, and an embedder's alone.
 
+// The first two are those of `Modality`. Then come the two of a `Generator`, and of an `Autoencoder`.
+enum class PassKind : uint8_t { kText, kImage, kSource, kStep, kEncodeImage, kDecodeLatents };
+inline constexpr size_t kPassKinds = static_cast<size_t>(PassKind::kDecodeLatents) + 1;
+
+// Null if the model lacks it.
+const Pass* find_pass(const Model& model, PassKind kind);
+
 // One of a model's passes, with its queue.
 struct LoadedPass {
+  PassKind kind = PassKind::kText;
   std::vector<Value> outputs;  // For their shapes.
   Amount budget;               // What the scheduler fills a batch to.
   Capacity capacity;           // Holds the budget, and also the largest single input.
@@ -27,6 +35,8 @@ struct LoadedPass {
 
   std::optional<Resize> resize;      // For images.
   int64_t largest_staged_image = 0;  // Bytes. A larger image is resized on the host.
+
+  bool generates() const { return kind == PassKind::kSource || kind == PassKind::kStep; }
 };
 
 // What turns a model's texts into ids.
@@ -41,18 +51,25 @@ struct TextReader {
 struct LoadedModel {
   // Settles the precision, the limits and the size of a batch. Throws for options that do not fit the model.
   LoadedModel(const ModelSource& source, const ModelOptions& options, const Model& model,
-              const DeviceInfo& device);
+              const DeviceInfo& device, bool on_host);
 
-  // Each needs `info.takes_text` or `info.takes_images`.
+  // The model must have what each asks for.
   const TextReader& reader() const { return *text_reader; }
   const LoadedPass& pass(Modality modality) const { return *passes[static_cast<size_t>(modality)]; }
+  const LoadedPass& pass(PassKind kind) const { return *passes[static_cast<size_t>(kind)]; }
+
+  // Leaves the embedder.
+  void drop_generation();
 
   ModelInfo info;
   ModelId id = 0;
   int sparse_logarithms = 1;
   int64_t max_input_chars = 0;
   std::unique_ptr<TextReader> text_reader;
-  std::array<std::unique_ptr<LoadedPass>, 2> passes;  // By modality; null for one that the model lacks.
+  std::vector<int32_t> end_ids;  // A generation ends with any of these.
+  CacheShape cache_shape;
+  std::vector<std::unique_ptr<KvCache>> caches;                // One an executor. They outlive the programs.
+  std::array<std::unique_ptr<LoadedPass>, kPassKinds> passes;  // Null for a kind that the model lacks.
 };
 
 // The part of that which needs no model. Throws kInvalidArgument, kNotFound or kUnsupported.

@@ -65,7 +65,10 @@ struct ModelOptions {
   int max_input_tokens = 0;
   int64_t max_input_chars = 10'000'000;  // --max-input-chars: in one text, before it is cut.
   int input_token_cap = 0;               // Unless 0, lowers the limit that the model's files give to this.
-  std::string pooling;                   // --pooling; see `ReadOptions::pooling`.
+  int max_new_tokens = 0;        // --max-new-tokens; 0 for 256, or more if the model's files ask for it.
+  int kv_cache_slots = 0;        // --kv-cache-slots; 0 for as many as suit the model's size.
+  int max_vae_pixels = 1 << 20;  // --max-vae-pixels
+  std::string pooling;           // --pooling; see `ReadOptions::pooling`.
   // For calls that ask for no prompt, at most one of these. With neither, the model's files say.
   std::optional<std::string> default_prompt;  // --default-prompt; empty for none.
   std::string default_prompt_name;            // --default-prompt-name

@@ -12,7 +12,8 @@ bool does(const ModelInfo& model, std::optional<Task> task) {
 }
 
 std::string_view verb(std::optional<Task> task) {
-  constexpr std::array<std::string_view, 4> kVerbs = {"embed", "classify", "rerank", "tag"};
+  constexpr std::array<std::string_view, 7> kVerbs = {"embed",    "classify",      "rerank",        "tag",
+                                                      "generate", "encode images", "decode latents"};
   return task ? kVerbs.at(static_cast<size_t>(*task)) : "tokenize";
 }
 

@@ -16,6 +16,8 @@ std::shared_ptr<Call> make_call(Request request, const ClassifyOptions& options,
                                 CallCounter& counter);
 std::shared_ptr<Call> make_call(Request request, const TagOptions& options, Callback<TagReply> done,
                                 CallCounter& counter);
+std::shared_ptr<Call> make_call(Request request, const GenerateOptions& options, Callback<GenerateReply> done,
+                                CallCounter& counter);
 std::shared_ptr<Call> make_call(Request request, const TokenizeOptions& options, Callback<TokenizeReply> done,
                                 CallCounter& counter);
 std::shared_ptr<Call> make_call(Request request, const DecodeOptions& options, Callback<DecodeReply> done,

@@ -135,6 +135,24 @@ struct KernelSeries {
   Counter *flops, *bytes;
 };
 
+struct GenerationSeries {
+  explicit GenerationSeries(const Maker& make)
+      : tokens(make.counter("fuseline_generated_tokens_total", "Tokens that were generated.")),
+        first(make.histogram("fuseline_time_to_first_token_seconds",
+                             "Time from a call's arrival to an input's first token.")),
+        later(make.histogram("fuseline_time_between_tokens_seconds",
+                             "Time from one token of an input to its next.")) {}
+
+  void record(const TokenTimes& times) const {
+    tokens->Increment(static_cast<double>(times.first.size() + times.later.size()));
+    for (const double seconds : times.first) first->Observe(seconds);
+    for (const double seconds : times.later) later->Observe(seconds);
+  }
+
+  Counter* tokens;
+  Histogram *first, *later;
+};
+
 struct BatchSeries {
   explicit BatchSeries(const Maker& make)
       : make(make),
@@ -146,6 +164,7 @@ struct BatchSeries {
     inputs->Observe(report.sequences);
     tokens->Observe(report.tokens);
     duration->Observe(report.device_seconds);
+    if (generation && report.generated != nullptr) generation->record(*report.generated);
     if (report.kernels.empty()) return;
 
     const std::scoped_lock lock(mutex);
@@ -164,6 +183,7 @@ struct BatchSeries {
 
   Maker make;
   Histogram *inputs, *tokens, *duration;
+  std::optional<GenerationSeries> generation;
   std::mutex mutex;  // Guards `kernels`.
   std::map<std::string, KernelSeries, std::less<>> kernels;
 };
@@ -210,7 +230,8 @@ struct Tally {
 };
 
 bool serves(const ModelInfo& model, Method method) {
-  constexpr std::array kTasks = {Task::kEmbed, Task::kRerank, Task::kClassify, Task::kTag};
+  constexpr std::array kTasks = {Task::kEmbed,    Task::kRerank,      Task::kClassify,     Task::kTag,
+                                 Task::kGenerate, Task::kEncodeImage, Task::kDecodeLatents};
   return static_cast<size_t>(method) < kTasks.size() ? model.serves(kTasks.at(static_cast<size_t>(method)))
                                                      : model.takes_text;
 }
@@ -218,8 +239,9 @@ bool serves(const ModelInfo& model, Method method) {
 }  // namespace
 
 std::string_view method_name(Method method) {
-  constexpr std::array<std::string_view, kMethods> kNames = {"embed", "rerank",   "classify",
-                                                             "tag",   "tokenize", "decode"};
+  constexpr std::array<std::string_view, kMethods> kNames = {
+      "embed",        "rerank",         "classify", "tag",   "generate",
+      "encode_image", "decode_latents", "tokenize", "decode"};
   return kNames.at(static_cast<size_t>(method));
 }
 
@@ -277,7 +299,9 @@ void Metrics::set_models(std::span<const ModelInfo* const> models) {
     series_->add_calls(model);
     add_plan(series_->registry.get(), *model);
     series_->tallies.emplace_back();
-    series_->batches.emplace_back(Maker{series_->registry.get(), {{"model", model->name}}});
+    BatchSeries& batches =
+        series_->batches.emplace_back(Maker{series_->registry.get(), {{"model", model->name}}});
+    if (model->serves(Task::kGenerate)) batches.generation.emplace(batches.make);
   }
 }
 

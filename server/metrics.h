@@ -18,9 +18,19 @@ class Collectable;
 namespace fuseline {
 
 // What a call asked for, whichever protocol it came by.
-enum class Method : uint8_t { kEmbed, kRerank, kClassify, kTag, kTokenize, kDecode };
+enum class Method : uint8_t {
+  kEmbed,
+  kRerank,
+  kClassify,
+  kTag,
+  kGenerate,
+  kEncodeImage,
+  kDecodeLatents,
+  kTokenize,
+  kDecode
+};
 
-// "embed", "rerank", "classify", "tag", "tokenize" or "decode".
+// In lower case, as "embed" or "encode_image".
 std::string_view method_name(Method method);
 
 enum class Protocol : uint8_t { kNativeGrpc, kNativeHttp, kKserveGrpc, kTeiGrpc, kTeiHttp, kOpenai, kCohere };

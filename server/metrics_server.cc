@@ -71,6 +71,11 @@ class EngineState final : public prometheus::Collectable {
     gauge("fuseline_admitted_bytes", "Bytes of those calls, which --max-queued-bytes bounds.", load.bytes);
     gauge("fuseline_max_queued_inputs", "The most inputs that are admitted.", model.max_queued_inputs);
     gauge("fuseline_max_batch_tokens", "The most tokens that a batch is filled to.", model.max_batch_tokens);
+    if (model.serves(Task::kGenerate)) {
+      gauge("fuseline_kv_cache_slots", "Inputs that all devices together can generate for at once.",
+            model.kv_cache_slots * std::ssize(engine_.devices()));
+      gauge("fuseline_kv_cache_used_slots", "Those slots that an input holds.", load.used_slots);
+    }
     add(out, "fuseline_model_info", "Always 1.",
         {{"model", model.name},
          {"id", model.id},

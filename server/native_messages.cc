@@ -106,8 +106,25 @@ void set_packed(VectorFormat format, const EmbedReply& reply, size_t input, v1::
 // The wire's values for the engine's, in the order of those.
 constexpr std::array kWireOutputs = {v1::EMBED_OUTPUT_DENSE, v1::EMBED_OUTPUT_SPARSE,
                                      v1::EMBED_OUTPUT_TOKENS};
-constexpr std::array kWireTasks = {v1::TASK_EMBED, v1::TASK_CLASSIFY, v1::TASK_RERANK, v1::TASK_TAG};
+constexpr std::array kWireTasks = {v1::TASK_EMBED,         v1::TASK_CLASSIFY, v1::TASK_RERANK,
+                                   v1::TASK_TAG,           v1::TASK_GENERATE, v1::TASK_ENCODE_IMAGE,
+                                   v1::TASK_DECODE_LATENTS};
+constexpr std::array kWireFinishes = {v1::FINISH_REASON_UNSPECIFIED, v1::FINISH_REASON_STOP,
+                                      v1::FINISH_REASON_LENGTH};
 constexpr std::array kWireScorings = {v1::SCORING_SOFTMAX, v1::SCORING_SIGMOID, v1::SCORING_RAW};
+
+void add_outputs(std::span<const Generation> outputs, v1::GenerateResponse& response) {
+  for (const Generation& made : outputs) {
+    v1::Generation& output = *response.add_outputs();
+    output.set_index(made.index);
+    output.set_text(made.text);
+    output.set_finish_reason(kWireFinishes.at(static_cast<size_t>(made.finish)));
+    output.mutable_token_ids()->Add(made.ids.begin(), made.ids.end());
+    output.set_new_token_count(made.new_tokens);
+    output.set_input_token_count(made.input.tokens);
+    output.set_truncated(made.input.truncated);
+  }
+}
 
 void describe_plan(const ModelInfo& model, v1::Plan& plan) {
   plan.set_id(model.plan_id);
@@ -141,6 +158,7 @@ Request to_request(const v1::RerankRequest& message) {
 
 Request to_request(const v1::ClassifyRequest& message) { return common_request(message); }
 Request to_request(const v1::TagRequest& message) { return common_request(message); }
+Request to_request(const v1::GenerateRequest& message) { return common_request(message); }
 Request to_request(const v1::TokenizeRequest& message) { return common_request(message); }
 
 EmbedOptions to_options(const v1::EmbedRequest& message) {
@@ -162,6 +180,10 @@ ClassifyOptions to_options(const v1::ClassifyRequest& message) {
 }
 
 TagOptions to_options(const v1::TagRequest& message) { return {.token_logits = message.token_logits()}; }
+
+GenerateOptions to_options(const v1::GenerateRequest& message) {
+  return {.max_new_tokens = to_count(message.max_new_tokens())};
+}
 
 TokenizeOptions to_options(const v1::TokenizeRequest& message) {
   return {.add_special_tokens = !message.has_add_special_tokens() || message.add_special_tokens()};
@@ -237,6 +259,21 @@ v1::TagResponse to_response(const v1::TagRequest& message, const TagReply& reply
   return response;
 }
 
+v1::GenerateResponse to_response(const v1::GenerateRequest& /*message*/, const GenerateReply& reply) {
+  auto response = common_response<v1::GenerateResponse>(reply);
+  add_outputs(reply.outputs, response);
+  return response;
+}
+
+std::optional<v1::GenerateResponse> take_piece(GenerationFeed& feed) {
+  const std::vector<Generation> pieces = feed.take();
+  if (pieces.empty()) return std::nullopt;
+  v1::GenerateResponse response;
+  response.set_model(feed.model().name);
+  add_outputs(pieces, response);
+  return response;
+}
+
 v1::TokenizeResponse to_response(const v1::TokenizeRequest& /*message*/, const TokenizeReply& reply) {
   auto response = common_response<v1::TokenizeResponse>(reply);
   for (const auto& encoding : reply.encodings) {
@@ -283,6 +320,13 @@ v1::ListModelsResponse describe_models(std::span<const ModelInfo* const> models)
     model.set_image_tokens(info->image_tokens);
     model.set_image_width(info->image_width);
     model.set_image_height(info->image_height);
+    model.set_max_new_tokens(info->max_new_tokens);
+    model.set_kv_cache_slots(info->kv_cache_slots);
+    model.set_latent_channels(info->latent_channels);
+    model.set_latent_stride(info->latent_stride);
+    model.set_max_image_pixels(info->max_image_pixels);
+    model.set_scaling_factor(info->scaling_factor);
+    model.set_shift_factor(info->shift_factor);
     if (info->byte_type) describe_plan(*info, *model.mutable_plan());
   }
   return response;

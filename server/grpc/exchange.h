@@ -126,12 +126,21 @@ class Exchange {
     return (endpoint_.gateway.engine().*entry)(std::move(request), options, std::move(done));
   }
 
+  // For a method that answers one request many times. Before the last answer, the transport sends whatever
+  // `next` gives after an `on_piece`. It asks on any thread, but only when the client has taken the last
+  // piece.
+  void stream_from(std::function<std::optional<Answer>()> next) { next_piece_ = std::move(next); }
+  // Only while the engine has the call.
+  virtual void on_piece() {}
+
   // For a transport.
 
   // Parses the request and calls its handler. `on_end` then runs once: on any thread, perhaps inside this.
   CallHandle start();
   // Ends it without starting it.
   void refuse(Status reason);
+
+  std::optional<Answer> take_piece() const { return next_piece_(); }
 
   // These need it to have ended.
   const Message& request() const { return *request_; }
@@ -156,6 +165,7 @@ class Exchange {
   const std::unique_ptr<Message> request_;
   std::optional<Method> method_;
   size_t inputs_ = 0;
+  std::function<std::optional<Answer>()> next_piece_;
   Reply reply_;
   Answer answer_;
 };

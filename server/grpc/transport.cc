@@ -1,10 +1,13 @@
 #include "server/grpc/transport.h"
 
+#include <grpc/event_engine/event_engine.h>
+
 #include <atomic>
 #include <chrono>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "server/address.h"
 
@@ -20,7 +23,8 @@ std::string_view metadata(const grpc::CallbackServerContext& context, const grpc
 }
 
 // On the wire a unary call is a stream of one message each way. Served as one, it is seen when its headers
-// come: it can be refused before its request is taken in, and ended if that never arrives.
+// come: it can be refused before its request is taken in, and ended if that never arrives. A method that
+// streams its responses differs only in the pieces that go before the last.
 class UnaryCall final : public Reactor, private OpenCalls::Member {
  public:
   UnaryCall(const Endpoint& endpoint, grpc::CallbackServerContext& context, OpenCalls& calls)
@@ -50,6 +54,13 @@ class UnaryCall final : public Reactor, private OpenCalls::Member {
     handle_.cancel();
   }
 
+  // Of a piece. If it failed, `OnCancel` hears of that.
+  void OnWriteDone(bool /*ok*/) override {
+    end_waiting();
+    piece_.Clear();
+    send_pieces();
+  }
+
   void OnCancel() override {
     std::unique_lock lock(mutex_);
     cancelled_ = true;
@@ -69,13 +80,58 @@ class UnaryCall final : public Reactor, private OpenCalls::Member {
     explicit Work(UnaryCall& call)
         : Exchange(call.endpoint_, origin_of(call.endpoint_, call.context_), call.request_), call(call) {}
 
-    void on_end() override { call.reply(); }
+    void on_end() override { call.on_end(); }
+    void on_piece() override { call.on_piece(); }
 
     UnaryCall& call;
   };
 
-  void reply() {
+  // The thread feeds a device, so another makes and sends the message.
+  void on_piece() {
+    std::unique_lock lock(mutex_);
+    has_piece_ = true;
+    if (std::exchange(sending_, true)) return;
+    lock.unlock();
+    grpc_event_engine::experimental::GetDefaultEventEngine()->Run([this] { send_pieces(); });
+  }
+
+  // For whoever set `sending_`, which keeps the call from finishing.
+  void send_pieces() {
+    std::unique_lock lock(mutex_);
+    while (!ended_ && std::exchange(has_piece_, false)) {
+      lock.unlock();
+      if (write_piece()) return;
+      lock.lock();
+    }
+    sending_ = false;
+    if (!ended_) return;
+    lock.unlock();
+    reply();
+  }
+
+  // Whether `OnWriteDone` will follow.
+  bool write_piece() try {
+    std::optional<Answer> piece = work_->take_piece();
+    if (!piece) return false;
+    piece_.Swap(&piece->bytes);
+    begin_waiting();
+    StartWrite(&piece_);
+    return true;
+  } catch (...) {
+    context_.TryCancel();  // A stream that lacks a piece must not end well.
+    return false;
+  }
+
+  void on_end() {
     work_->record();
+    std::unique_lock lock(mutex_);
+    ended_ = true;
+    if (sending_) return;
+    lock.unlock();
+    reply();
+  }
+
+  void reply() {
     if (!work_->status().ok()) return Finish(endpoint_.to_grpc(work_->status()));
     const Answer& answer = work_->outcome();
     add_headers(answer, context_);
@@ -106,9 +162,14 @@ class UnaryCall final : public Reactor, private OpenCalls::Member {
   std::atomic_flag decided_;  // Whether the request came in time.
   std::optional<Work> work_;
 
-  std::mutex mutex_;  // For these two, since a cancellation may come while the call starts.
+  grpc::ByteBuffer piece_;  // That is being written.
+
+  std::mutex mutex_;  // Guards the rest. A cancellation may come while the call starts.
   CallHandle handle_;
   bool cancelled_ = false;
+  bool has_piece_ = false;
+  bool sending_ = false;  // A piece is being made or written.
+  bool ended_ = false;
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace fuseline::rpc {
 
 using Reactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-// A full queue refuses the call.
+// For a method with one request, however many responses. A full queue refuses the call.
 Reactor* begin_unary(const Endpoint& endpoint, grpc::CallbackServerContext& context, OpenCalls& calls);
 
 // Runs many requests at once, and answers them in order. It stops reading while the queue is full or the

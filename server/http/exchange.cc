@@ -21,7 +21,8 @@ Json Exchange::body() {
   return root;
 }
 
-void Exchange::start(std::string body, std::function<void()> ended) {
+void Exchange::start(std::string body, std::function<void()> ended, std::function<void()> has_event) {
+  has_event_ = std::move(has_event);
   bytes_ = std::move(body);
   ended_ = std::move(ended);
   try {
@@ -39,6 +40,14 @@ void Exchange::start(std::string body, std::function<void()> ended) {
 void Exchange::count_down() {
   // Taken out first, since the exchange may be gone before `ended` returns.
   if (--unended_ == 0) std::exchange(ended_, nullptr)();
+}
+
+// A document is one line and its line feed, and an empty line ends an event.
+std::string Exchange::take_event() {
+  write_event_();
+  const std::string document = out_.take();
+  gave_event_ |= !document.empty();
+  return document.empty() ? "" : text("data: {}\n", document);
 }
 
 void Exchange::cancel() {
@@ -64,6 +73,10 @@ HttpResponse Exchange::finish() {
   }
   for (const EngineCall& call : calls_)
     gateway_.record(route_.protocol, call.method, *call.reply, call.inputs);
+  if (const bool ok = response_.status == 200; write_event_ && (ok || gave_event_)) {
+    response_.content_type = kEventStream;
+    response_.body = text("{}data: {}\n", ok ? "" : "event: error\n", response_.body);
+  }
   return std::move(response_);
 }
 

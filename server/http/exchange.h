@@ -41,8 +41,10 @@ class Exchange {
            CallerId caller);
 
   // For the connection, in this order. `ended` runs once, on any thread and possibly at once; the exchange
-  // must live until then. None of them throws.
-  void start(std::string body, std::function<void()> ended);
+  // must live until then. Before that, a response that streams runs `has_event` whenever `take_event` may
+  // have more of it, and `finish` then gives the rest. Only `take_event` throws.
+  void start(std::string body, std::function<void()> ended, std::function<void()> has_event);
+  std::string take_event();
   void cancel();
   HttpResponse finish();
 
@@ -54,6 +56,11 @@ class Exchange {
   void forget_body() { document_.reset(); }  // For a handler that has copied what it needs.
   JsonWriter& out() { return out_; }         // The response's body, unless that is given directly.
   HttpResponse& response() { return response_; }
+
+  // Makes the response a stream of server-sent events, of which the usual body is the last. After a `notify`,
+  // `write` may put one in `out`. A failure is an event called "error", unless it comes first.
+  void stream_from(std::function<void()> write) { write_event_ = std::move(write); }
+  void notify() const { has_event_(); }
 
   // Keeps what a request has views of for as long as the exchange.
   template <typename Value>
@@ -113,6 +120,9 @@ class Exchange {
   std::vector<std::function<void()>> writers_;
   std::atomic<size_t> unended_ = 0;
   std::function<void()> ended_;
+  std::function<void()> has_event_;
+  std::function<void()> write_event_;
+  bool gave_event_ = false;
   JsonWriter out_;
   HttpResponse response_;
 };

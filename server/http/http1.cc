@@ -45,7 +45,8 @@ std::string http_date() {
           std::strftime(date.data(), date.size(), "%a, %d %b %Y %T GMT", gmtime_r(&now, &parts))};
 }
 
-std::string head_text(const HttpResponse& response, bool http_1_0, bool keep_alive) {
+// A response `in_parts` has no length. HTTP/1.0 has no chunks either, and ends it by closing.
+std::string head_text(const HttpResponse& response, bool http_1_0, bool keep_alive, bool in_parts = false) {
   const std::string_view reason = http::obsolete_reason(http::int_to_status(response.status));
   std::string head = text("HTTP/1.{} {} {}\r\n", http_1_0 ? 0 : 1, response.status, reason);
   const auto add = [&](std::string_view name, std::string_view value) {
@@ -57,7 +58,8 @@ std::string head_text(const HttpResponse& response, bool http_1_0, bool keep_ali
   if (response.status != 204) {
     add("Content-Type", response.content_type);
     add("X-Content-Type-Options", "nosniff");
-    add("Content-Length", std::to_string(response.body.size()));
+    if (!in_parts) add("Content-Length", std::to_string(response.body.size()));
+    if (in_parts && !http_1_0) add("Transfer-Encoding", "chunked");
   }
   return head.append("\r\n");
 }
@@ -111,11 +113,15 @@ class Http1Connection {
       decision.response = router_.refuse_unread(head_of(parser), *fault);
       std::string().swap(body);
     } else if (decision.exchange) {
-      decision.response = co_await run_exchange(*decision.exchange, std::move(body));
+      decision.response = co_await run_exchange(*decision.exchange, std::move(body), parser);
     }
     decision.exchange.reset();
     share.hold(std::ssize(decision.response->body));
 
+    if (streaming_) {
+      if (!error_) co_await send_event(std::move(decision.response->body), parser, /*last=*/true);
+      co_return *std::exchange(streaming_, std::nullopt) && !error_ && may_stay_open();
+    }
     router_.add_cors_headers(head_of(parser), *decision.response);
     const bool keep_alive = !error_ && parser.is_done() && parser.keep_alive() && may_stay_open();
     co_await send(std::move(*decision.response), parser, keep_alive);
@@ -222,21 +228,25 @@ class Http1Connection {
     return asio::co_spawn(port_.workers, run(std::move(work)), asio::use_awaitable);
   }
 
-  // Cancels it if the client goes away first.
-  awaitable<HttpResponse> run_exchange(Exchange& exchange, std::string body) {
+  // Sends its events as they come, and cancels it if the client goes away first. If one could not be sent,
+  // `error_` says why.
+  awaitable<HttpResponse> run_exchange(Exchange& exchange, std::string body, const RequestParser& parser) {
     wire_.lift_deadline();
     bool ended = false;
+    bool has_event = false;
+    bool listening = false;
     const asio::any_io_executor strand = wire_.socket().get_executor();
     asio::steady_timer sleep(strand, kNoDeadline);
-    const auto start = [&] {
-      exchange.start(std::move(body), [&, strand] {
+    const auto raiser = [&](bool& flag) {
+      return [&, strand] {
         asio::post(strand, [&] {
-          ended = true;
-          wire_.interrupt();
+          flag = true;
+          if (listening) wire_.interrupt();
           sleep.cancel();
         });
-      });
+      };
     };
+    const auto start = [&] { exchange.start(std::move(body), raiser(ended), raiser(has_event)); };
     const bool large_body = body.size() > kLightBodyBytes;
     if (large_body) {
       co_await run_on_worker(start);
@@ -246,17 +256,60 @@ class Http1Connection {
 
     // A byte would be of the next request, and says that the client is still there.
     std::array<char, 1> next{};
-    if (!ended) co_await wire_.peek(next);
-    client_done_ = error_ && error_ != asio::error::operation_aborted;
-    if (!ended && client_done_) exchange.cancel();
-    if (!ended) co_await sleep.async_wait(asio::redirect_error(asio::use_awaitable, error_));
-    error_.clear();
+    bool has_next = false;
+    boost::system::error_code unsent;
+    while (!ended) {
+      wire_.lift_deadline();
+      if (!client_done_ && std::exchange(has_event, false)) {
+        co_await pass_on_event(exchange, parser);
+        unsent = error_;
+        client_done_ = unsent.failed();
+      } else if (!client_done_ && !has_next) {
+        listening = true;
+        co_await wire_.peek(next);
+        listening = false;
+        has_next = !error_;
+        client_done_ = error_ && error_ != asio::error::operation_aborted;
+      } else {
+        if (client_done_) exchange.cancel();
+        co_await sleep.async_wait(asio::redirect_error(asio::use_awaitable, error_));
+      }
+      error_.clear();
+    }
+    error_ = unsent;
 
     if (!large_body && exchange.inputs() <= kLightInputs) co_return exchange.finish();
     HttpResponse response;
     const auto finish = [&] { response = exchange.finish(); };
     co_await run_on_worker(finish);
     co_return response;
+  }
+
+  // Nothing may leave `run_exchange` while the engine has the call.
+  awaitable<void> pass_on_event(Exchange& exchange, const RequestParser& parser) {
+    try {
+      if (std::string event = exchange.take_event(); !event.empty())
+        co_await send_event(std::move(event), parser, /*last=*/false);
+    } catch (...) {
+      error_ = asio::error::no_memory;
+    }
+  }
+
+  // The head goes with the first, so that a call which fails before that has its own status.
+  awaitable<void> send_event(std::string event, const RequestParser& parser, bool last) {
+    const bool http_1_0 = parser.get().version() == 10;
+    if (!http_1_0) event = text("{:x}\r\n{}\r\n{}", event.size(), event, last ? "0\r\n\r\n" : "");
+    if (!streaming_) {
+      streaming_ = !http_1_0 && parser.keep_alive() && may_stay_open();
+      // The second keeps nginx from holding the events back.
+      HttpResponse head{.content_type = kEventStream,
+                        .headers = {{"Cache-Control", "no-store"}, {"X-Accel-Buffering", "no"}}};
+      router_.add_cors_headers(head_of(parser), head);
+      event.insert(0, head_text(head, http_1_0, *streaming_, /*in_parts=*/true));
+    }
+    wire_.renew_deadline();
+    co_await wire_.write(event);
+    wire_.renew_deadline();
   }
 
   awaitable<void> send(HttpResponse response, const RequestParser& parser, bool keep_alive) {
@@ -278,6 +331,8 @@ class Http1Connection {
   const TimePoint opened_ = Clock::real().now();
   boost::beast::flat_buffer buffer_{kMostBufferBytes};
   bool client_done_ = false;  // Asio reports the end of a stream once, and a further read would wait.
+  std::optional<bool>
+      streaming_;  // Once a stream's head has gone: whether it said that the connection stays.
   CallerId address_ = 0;
 };
 

@@ -9,6 +9,8 @@
 
 namespace fuseline {
 
+inline constexpr std::string_view kEventStream = "text/event-stream";
+
 struct HttpResponse {
   int status = 200;
   std::string_view content_type = "application/json";

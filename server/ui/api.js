@@ -27,22 +27,41 @@ function describe(response, body) {
   return `HTTP ${response.status}: ${body || response.statusText}`;
 }
 
-async function request(path, options) {
-  let response, body;
-  try {
-    response = await fetch(new URL(path, ROOT), { cache: "no-store", ...options });
-    body = await response.text();
-  } catch (error) {
-    throw new Error(`No answer from the server at ${ROOT.host} (${error.message}). Is it running?`);
-  }
-  if (!response.ok) throw new Refusal(response, body);
-  return body;
+const unanswered = (error) => {
+  throw new Error(`No answer from the server at ${ROOT.host} (${error.message}). Is it running?`);
+};
+
+async function open(path, options) {
+  const response = await fetch(new URL(path, ROOT), { cache: "no-store", ...options }).catch(unanswered);
+  if (!response.ok) throw new Refusal(response, await response.text().catch(unanswered));
+  return response;
 }
 
-export async function call(method, message, signal) {
+const request = async (path, options) => (await open(path, options)).text().catch(unanswered);
+
+function posting(method, message, signal) {
   const headers = { "Content-Type": "application/json", ...authorization };
   const options = { method: "POST", headers, body: JSON.stringify(message), signal };
-  return JSON.parse(await request(`fuseline.v1.Inference/${method}`, options));
+  return [`fuseline.v1.Inference/${method}`, options];
+}
+
+export const call = async (...what) => JSON.parse(await request(...posting(...what)));
+
+// Each reply of a method that streams them as server-sent events.
+export async function* stream(...what) {
+  const response = await open(...posting(...what));
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let unread = ""; ; ) {
+    const { done, value } = await reader.read().catch(unanswered);
+    if (done) return;
+    const events = (unread + value).split("\n\n");
+    unread = events.pop();
+    for (const event of events) {
+      const body = event.slice(event.indexOf("{"));
+      if (event.startsWith("event: error")) throw new Refusal(response, body);
+      yield JSON.parse(body);
+    }
+  }
 }
 
 const unescaped = (text) => text.replace(/\\(.)/g, (_, letter) => (letter === "n" ? "\n" : letter));

@@ -1,6 +1,6 @@
 // Connects to the server, and runs the chosen task on the chosen model.
 
-import { call, useKey } from "./api.js";
+import { call, stream, useKey } from "./api.js";
 import { byId, choice, count, duration, element } from "./dom.js";
 import { acceptImages, base64Of, chosenImages } from "./images.js";
 import { refreshKernels } from "./kernels.js";
@@ -59,7 +59,8 @@ function readInputs() {
 const asMessage = async (input) => (input.file ? { image: await base64Of(input) } : input);
 
 function summary(results, reply) {
-  const tokens = results.reduce((sum, result) => sum + (result.tokenCount ?? result.tokens?.length ?? 0), 0);
+  const tokensOf = (result) => result.newTokenCount ?? result.tokenCount ?? result.tokens?.length ?? 0;
+  const tokens = results.reduce((sum, result) => sum + tokensOf(result), 0);
   const cut = results.filter((result) => result.truncated).length;
   const time = `${count(tokens, "token")} in ${duration(reply.timings?.totalSeconds ?? 0)} on the server`;
   return cut ? `${time} · ${count(cut, "input")} cut to ${count(model.maxInputTokens, "token")}` : time;
@@ -74,11 +75,18 @@ async function run() {
     const sent = await Promise.all(inputs.map(asMessage));
     const request = { model: model.name, ...task.request(sent, task.query) };
     if (!task.unprompted && byId("prompt").selectedIndex > 0) request.promptName = byId("prompt").value;
-    const reply = await call(task.method, request, signal);
-    if (signal.aborted) return;
-    const results = task.results(reply);
-    byId("result").append(element("div", {}, task.show({ results, inputs, reply, model })));
-    byId("status").textContent = summary(results, reply);
+    const messages = task.join
+      ? stream(`${task.method}Stream`, request, signal)
+      : [call(task.method, request, signal)];
+    let reply = {};
+    for await (const message of messages) {
+      if (signal.aborted) return;
+      reply = task.join?.(reply, message) ?? message;
+      const shown = task.show({ results: task.results(reply), inputs, reply, model });
+      byId("result").replaceChildren(element("div", {}, shown));
+    }
+    if (!reply.timings) throw new Error("The reply broke off.");
+    byId("status").textContent = summary(task.results(reply), reply);
     refreshKernels(model);
   } catch (error) {
     if (signal.aborted) return;

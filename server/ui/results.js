@@ -80,6 +80,15 @@ export function showEntities({ results: [{ entities = [] }], inputs: [{ text }],
   ];
 }
 
+export function showGenerations({ results, inputs }) {
+  return inputs.map((input, i) => {
+    const { text = "", finishReason, newTokenCount } = results[i] ?? {};
+    const output = element("p", { dir: "auto", "aria-busy": !finishReason }, text);
+    const cut = finishReason?.endsWith("LENGTH") && note(`Stopped at ${count(newTokenCount, "token")}.`);
+    return element("div", { class: "generation" }, note(nameOf(input)), output, cut);
+  });
+}
+
 export function showTokens({ results: [{ tokens = [] }] }) {
   const item = ({ text = "", id = 0, special }, i) =>
     element("li", special ? { class: "special" } : { "--hue": hue(i) }, isolated(text), note(id));

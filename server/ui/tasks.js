@@ -1,10 +1,31 @@
 // What each method asks of the user, what it sends, and what shows its reply.
 
 import { reads } from "./models.js";
-import { showClassifications, showEmbeddings, showEntities, showRanks, showTokens } from "./results.js";
+import {
+  showClassifications, showEmbeddings, showEntities, showGenerations, showRanks, showTokens,
+} from "./results.js";
+
+// The reply so far, with a stream's next message added.
+function joinPieces({ outputs = [] }, next) {
+  for (const piece of next.outputs) {
+    outputs[piece.index] = { ...piece, text: (outputs[piece.index]?.text ?? "") + piece.text };
+  }
+  return { ...next, outputs };
+}
 
 // `text` and `query` start as examples, and then keep what is typed. With `lines`, each line is an input.
+// With `join`, the method's stream is called, and the reply is shown as it grows.
 const TASKS = [
+  {
+    method: "Generate",
+    label: "Texts with their tasks, one a line",
+    text: "translate English to German: The ferry leaves at dawn.\ntranslate English to French: It is cold.",
+    lines: true,
+    request: (inputs) => ({ inputs }),
+    join: joinPieces,
+    results: (reply) => reply.outputs,
+    show: showGenerations,
+  },
   {
     method: "Embed",
     label: "Texts to compare, one a line",

@@ -10,13 +10,14 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 from local_cluster import DEPLOY, NAMESPACE, Node, fetch, new_address, output_of
-from serving import wait_until
+from serving import Client, wait_until
 from steady_load import TEXTS, Load
 
 ALERTS = DEPLOY / "helm/monitoring/alerts.yml"
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 DASHBOARD = json.loads((DEPLOY / "helm/monitoring/dashboard.json").read_text())
 PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"] if panel["type"] != "row"}
+GENERATION = ["Generated tokens a second", "Time to first token", "Time between tokens", "Cache slots in use"]
 CHART_JOB = f"{NAMESPACE}/fuseline"
 
 
@@ -94,8 +95,33 @@ def prometheus(tool, bin_dir, release, tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="module")
+def generating(tool, bin_dir, chart, tmp_path_factory):
+    """Likewise, for two replicas of a model that generates five tokens an input."""
+    import task_checkpoints
+
+    folder = tmp_path_factory.mktemp("models") / "tiny"
+    task_checkpoints.write_generator(folder)
+    settings = {"threads": 1, "max-new-tokens": 5}
+    rendered = chart.render(
+        models=[str(folder)], settings=settings, drain={"delay": 0}, monitoring={"serviceMonitor": True}
+    )
+    with Node(bin_dir / "fuseline", tmp_path_factory.mktemp("node")) as node, Load() as load:
+        pods = [node.replica(rendered), node.replica(rendered)]
+        running = Prometheus(node, tool("prometheus"), rendered, [pod.ready() for pod in pods])
+        for pod in pods:
+            client = load.enter_context(Client(pod.endpoint("grpc")))
+            load.add_caller(lambda client=client: len(client.call("Generate", TEXTS).outputs))
+        rising = "count(rate(fuseline_time_between_tokens_seconds_count[1m]) > 0 and rate(fuseline_time_to_first_token_seconds_count[1m]) > 0)"
+        wait_until(lambda: running.values(rising) == [4], "tokens were made between scrapes")
+        running.time = time.time()
+        load.stopped.set()
+        yield running
+
+
 @pytest.mark.parametrize("title", PANELS)
-def test_every_query_of_a_panel_gives_finite_data(prometheus, title):
+def test_every_query_of_a_panel_gives_finite_data(request, title):
+    prometheus = request.getfixturevalue("generating" if title in GENERATION else "prometheus")
     for target in PANELS[title]["targets"]:
         for chosen in ({}, {"job": "fuseline"}, {"instance": "pod-1", "model": "tiny"}):
             series = prometheus.series(target["expr"], **chosen)

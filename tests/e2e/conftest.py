@@ -35,6 +35,15 @@ def tiny_vit(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_t5(tmp_path_factory):
+    import task_checkpoints
+
+    folder = tmp_path_factory.mktemp("models") / "tiny-t5"
+    task_checkpoints.write_generator(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def tiny_heads(tmp_path_factory):
     """The folders of a reranker, a classifier, a tagger, and an embedder of texts and images."""
     import task_checkpoints

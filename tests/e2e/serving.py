@@ -157,6 +157,12 @@ class Client:
     def call(self, method, inputs, timeout=PATIENCE, **fields):
         return self.raw(method)(self.encode(method, inputs, **fields), timeout=timeout)
 
+    def stream(self, inputs, timeout=PATIENCE, **fields):
+        """An iterator of GenerateStream's replies, which is also the call."""
+        parse = messages().GenerateResponse.FromString
+        method = self.channel.unary_stream(f"/{SERVICE}/GenerateStream", response_deserializer=parse)
+        return method(self.encode("Generate", inputs, **fields), timeout=timeout)
+
     def embed(self, inputs, **fields):
         return vectors_of(self.call("Embed", inputs, **fields))
 

@@ -33,6 +33,19 @@ def write_encoder(folder, kind, family="bert", labels=None, **settings):
     return write_model(folder, kind, config), tokenizer
 
 
+def write_generator(folder, **settings):
+    """Returns a T5 that never stops by itself, and its tokenizer."""
+    tokenizer = write_tokenizer("t5", folder)
+    sizes = {"d_model": 64, "d_kv": 32, "d_ff": 128, "num_layers": 1, "num_heads": 2} | settings
+    config = transformers.T5Config(vocab_size=len(tokenizer), decoder_start_token_id=0, **sizes)
+    model = write_model(folder, transformers.AutoModelForSeq2SeqLM, config)
+    with torch.no_grad():
+        # The output layer is this table too. A token's own row would always win, and a row of zeros never does.
+        model.shared.weight.mul_(0.05)[tokenizer.all_special_ids] = 0
+    model.save_pretrained(folder)
+    return model, tokenizer
+
+
 def write_qwen3_reranker(folder):
     tokenizer = write_tokenizer("qwen3-reranker", folder)
     config = transformers.Qwen3Config(

@@ -156,7 +156,7 @@ TEST_F(Lifecycle, EveryCallEndsOnceWhileCancellationRacesCompletion) {
   std::array<std::thread, 3> clients;
   for (size_t i = 0; i < clients.size(); ++i) clients[i] = std::thread(client, i);
   for (std::thread& thread : clients) thread.join();
-  EXPECT_THAT(rig_.engine().queued(*model_), testing::FieldsAre(0, 0, 0, 0));
+  EXPECT_THAT(rig_.engine().queued(*model_), testing::FieldsAre(0, 0, 0, 0, 0));
 }
 
 }  // namespace

@@ -23,6 +23,11 @@ class ControlledBackend final : public Backend {
     return inner_->prepare(pass, precision, capacity);
   }
 
+  std::unique_ptr<KvCache> reserve_cache(const CacheShape& shape, DType precision) override {
+    return controls_.has_cache ? inner_->reserve_cache(shape, precision)
+                               : Backend::reserve_cache(shape, precision);
+  }
+
   void submit(Program& program, const Batch& batch) override {
     if (std::ssize(flights_) == info_.in_flight) fail(Code::kInternal, "too many batches are in flight");
     for (std::vector<float>& output : landed_) std::ranges::fill(output, -1.F);
@@ -102,6 +107,11 @@ Pending<EmbedReply> Rig::begin(Request request, const EmbedOptions& options) {
 Pending<ClassifyReply> Rig::begin(Request request, const ClassifyOptions& options) {
   start();
   return begin_call(*engine_, &Engine::classify, std::move(request), options);
+}
+
+Pending<GenerateReply> Rig::begin(Request request, const GenerateOptions& options) {
+  start();
+  return begin_call(*engine_, &Engine::generate, std::move(request), options);
 }
 
 EmbedReply Rig::embed(Request request, const EmbedOptions& options) {

@@ -17,6 +17,7 @@ namespace fuseline::tiny {
 struct DeviceControls {
   std::atomic<bool> held = false;    // No batch finishes.
   std::atomic<bool> broken = false;  // Every wait throws kUnavailable.
+  std::atomic<bool> has_cache = true;
   std::atomic<int> in_flight = 0;
   std::atomic<int> sequences = 0;         // Submitted since the engine started.
   std::atomic<int> optional_outputs = 0;  // Batches that asked for them.
@@ -46,6 +47,7 @@ class Rig final : private EngineObserver {
   // These start the engine if need be. A second callback for one call aborts the test.
   Pending<EmbedReply> begin(Request request, const EmbedOptions& options);
   Pending<ClassifyReply> begin(Request request, const ClassifyOptions& options);
+  Pending<GenerateReply> begin(Request request, const GenerateOptions& options);
   EmbedReply embed(Request request, const EmbedOptions& options = {});
   ClassifyReply classify(Request request, const ClassifyOptions& options = {});
   RerankReply rerank(Request request, const RerankOptions& options = {});

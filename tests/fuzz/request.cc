@@ -6,6 +6,7 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
+#include "fuseline/v1/inference.pb.h"
 #include "server/escape.h"
 #include "server/grpc/services.h"
 #include "server/http/router.h"
@@ -41,16 +42,31 @@ class AwaitedExchange final : public rpc::Exchange {
 
  private:
   void on_end() override { arrival_.arrive()(); }
+  void on_piece() override {
+    v1::GenerateResponse reply;
+    if (const std::optional<rpc::Answer> piece = take_piece()) piece->parse_into(reply);
+  }
 
   Arrival arrival_;
 };
+
+// No call here is cancelled, so one that has begun to stream must succeed.
+void check_events(std::string_view events) {
+  while (!events.empty()) {
+    std::string_view event = take_until(events, "\n");
+    require(take_until(event, " ") == "data:" && nlohmann::json::accept(event) &&
+            take_until(events, "\n").empty());
+  }
+}
 
 class Adapters {
  public:
   Adapters() {
     configure_log(LogLevel::kError, LogFormat::kText);
     for (const auto& [name, folder] : example_models())
-      engine_.load({.name = name, .folder = folder.path()}, {.queue = {.max_inputs = 16}});
+      engine_.load(
+          {.name = name, .folder = folder.path()},
+          {.max_new_tokens = 8, .kv_cache_slots = 2, .max_vae_pixels = 1 << 10, .queue = {.max_inputs = 16}});
     gateway_.begin_serving();
     services_.insert(services_.end(), {rpc::native_service(), rpc::kserve_service()});
   }
@@ -71,9 +87,11 @@ class Adapters {
     auto [exchange, response] = router_.decide({.verb = verb, .target = target}, 0);
     if (exchange) {
       const Arrival arrival;
-      exchange->start(std::string(body), arrival.arrive());
+      std::string events;
+      exchange->start(std::string(body), arrival.arrive(), [&] { events += exchange->take_event(); });
       arrival.wait();
       response = exchange->finish();
+      if (response->content_type == kEventStream) check_events(events + response->body);
     }
     if (response->content_type == "application/json" && !response->body.empty())
       require(nlohmann::json::accept(response->body));

@@ -23,6 +23,7 @@ def checkpoints(tmp_path_factory):
     write.write_encoder(root / "classifier", scorer, labels=["calm", "glad", "sad"])
     write.write_encoder(root / "tagger", transformers.AutoModelForTokenClassification)
     write.write_clip(root / "clip")
+    write.write_generator(root / "t5")
     return root
 
 

@@ -40,6 +40,10 @@ class FaultyBackend final : public Backend {
     return inner_->prepare(pass, precision, capacity);
   }
 
+  std::unique_ptr<KvCache> reserve_cache(const CacheShape& shape, DType precision) override {
+    return inner_->reserve_cache(shape, precision);
+  }
+
   void submit(Program& program, const Batch& batch) override {
     const Trigger trigger = trigger_in(batch);
     if (trigger == Trigger::kErrorInSubmit) fail(Code::kUnavailable, "the device fell off the bus");

@@ -48,6 +48,7 @@ def folders(tmp_path_factory):
     write.write_encoder(root / "classifier", scorer, labels=["calm", MARKUP])
     write.write_encoder(root / ODD_NAME, tagger, labels=["O", f"B-{MARKUP}", "B-PER"])
     random_checkpoints.write_vit(root / "vit", random_checkpoints.TINY, labels=50)
+    write.write_generator(root / "t5")
     return root
 
 
@@ -139,6 +140,22 @@ def test_lists_the_models_and_loads_only_from_the_server(tab, server, client, pa
     assert f"Try it at {server.url}/ui," in server.log
     assert [r.url for r in responses if r.status != 200 or not r.url.startswith(f"{server.url}/")] == []
     assert policy.startswith("default-src 'none';") and not re.search(r"unsafe|\*|http|data:", policy)
+
+
+def test_shows_generated_text_as_it_comes(tab, bin_dir, folders):
+    flags = [folders / "t5", "--threads", 1, "--drain-timeout", 0]
+    with Server(bin_dir / "fuseline", *flags, "--max-new-tokens", 20) as server, server.client() as client:
+        tab.goto(f"{server.url}/ui")
+        assert run(tab, "\n".join(LINES)) == ""
+        expect(tab.locator("#status")).to_contain_text("60 tokens in")
+        assert texts(tab, ".generation bdi") == LINES
+        assert texts(tab, ".generation p") == [one.text for one in client.call("Generate", LINES).outputs]
+        expect(tab.get_by_text("Stopped at 20 tokens.")).to_have_count(3)
+    with Server(bin_dir / "fuseline", *flags, "--max-new-tokens", 60_000) as server:
+        tab.goto(f"{server.url}/ui")
+        assert run(tab, "a") == ""
+        expect(tab.locator('.generation p[aria-busy="true"]')).not_to_be_empty()
+    expect(tab.locator("#error")).to_contain_text("unavailable: ")
 
 
 def test_works_behind_a_proxy_that_strips_a_prefix(tab, server):

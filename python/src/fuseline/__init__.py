@@ -9,6 +9,7 @@ from ._errors import Error, InputError, JobError, UnavailableError
 from ._results import (
     Classification,
     Entity,
+    Generation,
     Label,
     Model,
     Plan,
@@ -29,6 +30,7 @@ __all__ = [
     "Client",
     "Entity",
     "Error",
+    "Generation",
     "InputError",
     "JobError",
     "Label",

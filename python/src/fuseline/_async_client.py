@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -15,9 +15,17 @@ import numpy as np
 from . import _tasks as tasks
 from ._connection import Connection
 from ._errors import InputError
-from ._inputs import Input, One, as_many, is_one, prepare
-from ._options import ClassifyOptions, EmbedOptions, Options, RerankOptions, TokenizeOptions, VectorOptions
-from ._results import Array, Classification, Model, Rank, SparseVector, Tagging, Tokenization
+from ._inputs import Input, One, as_many, is_one, prepare, text_or_ids
+from ._options import (
+    ClassifyOptions,
+    EmbedOptions,
+    GenerateOptions,
+    Options,
+    RerankOptions,
+    TokenizeOptions,
+    VectorOptions,
+)
+from ._results import Array, Classification, Generation, Model, Rank, SparseVector, Tagging, Tokenization
 from ._run import Run
 from ._tasks import R, Task
 
@@ -32,6 +40,17 @@ Many = Iterable[Input] | AsyncIterable[Input]
 async def _in_turn(values: Iterable[Any]) -> AsyncIterator[Any]:
     for value in values:
         yield value
+
+
+def _waker(woken: asyncio.Event) -> Callable[[], None]:
+    """Sets it from any thread."""
+    loop = asyncio.get_running_loop()
+
+    def wake() -> None:
+        with contextlib.suppress(RuntimeError):  # A cancelled call may outlive the loop.
+            loop.call_soon_threadsafe(woken.set)
+
+    return wake
 
 
 class AsyncClient(Connection):
@@ -107,6 +126,28 @@ class AsyncClient(Connection):
         return await self._shaped(tasks.tag(options), inputs)
 
     @overload
+    async def generate(self, inputs: One, **options: Unpack[GenerateOptions]) -> Generation: ...
+    @overload
+    async def generate(self, inputs: Many, **options: Unpack[GenerateOptions]) -> list[Generation]: ...
+    async def generate(self, inputs: Any, **options: Unpack[GenerateOptions]) -> Any:
+        """For each input, the text that the model writes."""
+        return await self._shaped(tasks.generate(options), inputs)
+
+    async def generate_stream(
+        self, text: str | Sequence[int], **options: Unpack[GenerateOptions]
+    ) -> AsyncGenerator[Generation, None]:
+        """The same for one text or its token ids, in pieces as they are made. Closing it cancels the call."""
+        (stream,) = await self._all(tasks.generate_stream(options), [text_or_ids(text)])
+        woken = asyncio.Event()
+        with stream.watched(_waker(woken)):
+            while (replies := stream.take()) is not None:
+                for reply in replies:
+                    for piece in tasks.generations(reply):
+                        yield piece
+                await woken.wait()
+                woken.clear()
+
+    @overload
     async def tokenize(self, inputs: One, **options: Unpack[TokenizeOptions]) -> Tokenization: ...
     @overload
     async def tokenize(self, inputs: Many, **options: Unpack[TokenizeOptions]) -> list[Tokenization]: ...
@@ -133,12 +174,7 @@ class AsyncClient(Connection):
             values = _in_turn(inputs)
         loop = asyncio.get_running_loop()
         woken = asyncio.Event()
-
-        def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # A cancelled call may outlive the loop.
-                loop.call_soon_threadsafe(woken.set)
-
-        with Run(self, task, wake) as run, self._bar(inputs) as bar:
+        with Run(self, task, _waker(woken)) as run, self._bar(inputs) as bar:
             while not run.done:
                 timer = loop.call_later(run.pause(), woken.set)
                 await woken.wait()

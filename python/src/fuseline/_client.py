@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -14,9 +14,17 @@ import numpy as np
 from . import _tasks as tasks
 from ._connection import Connection
 from ._errors import InputError
-from ._inputs import Input, One, as_many, is_one, prepare
-from ._options import ClassifyOptions, EmbedOptions, Options, RerankOptions, TokenizeOptions, VectorOptions
-from ._results import Array, Classification, Model, Rank, SparseVector, Tagging, Tokenization
+from ._inputs import Input, One, as_many, is_one, prepare, text_or_ids
+from ._options import (
+    ClassifyOptions,
+    EmbedOptions,
+    GenerateOptions,
+    Options,
+    RerankOptions,
+    TokenizeOptions,
+    VectorOptions,
+)
+from ._results import Array, Classification, Generation, Model, Rank, SparseVector, Tagging, Tokenization
 from ._run import Run
 from ._tasks import R, Task
 
@@ -102,6 +110,27 @@ class Client(Connection):
     def tag(self, inputs: Any, **options: Unpack[Options]) -> Any:
         """For each text, its entities."""
         return self._shaped(tasks.tag(options), inputs)
+
+    @overload
+    def generate(self, inputs: One, **options: Unpack[GenerateOptions]) -> Generation: ...
+    @overload
+    def generate(self, inputs: Iterable[Input], **options: Unpack[GenerateOptions]) -> list[Generation]: ...
+    def generate(self, inputs: Any, **options: Unpack[GenerateOptions]) -> Any:
+        """For each input, the text that the model writes."""
+        return self._shaped(tasks.generate(options), inputs)
+
+    def generate_stream(
+        self, text: str | Sequence[int], **options: Unpack[GenerateOptions]
+    ) -> Generator[Generation, None, None]:
+        """The same for one text or its token ids, in pieces as they are made. Closing it cancels the call."""
+        (stream,) = self._all(tasks.generate_stream(options), [text_or_ids(text)])
+        woken = threading.Event()
+        with stream.watched(woken.set):
+            while (replies := stream.take()) is not None:
+                for reply in replies:
+                    yield from tasks.generations(reply)
+                woken.wait()
+                woken.clear()
 
     @overload
     def tokenize(self, inputs: One, **options: Unpack[TokenizeOptions]) -> Tokenization: ...

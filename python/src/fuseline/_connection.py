@@ -14,6 +14,7 @@ from tqdm import tqdm
 from ._credentials import File, key_metadata, tls_credentials
 from ._options import check_count
 from ._schema import SERVICE, message
+from ._stream import Stream
 
 DEFAULT_ADDRESS = "localhost:8001"
 
@@ -119,14 +120,17 @@ class Connection:
             self._channel = grpc.insecure_channel(self.address, options)
 
     def _start(self, method: str, fields: dict[str, Any]) -> Any:
-        """Returns the call's grpc.Future."""
+        """Returns the call's grpc.Future, or its Stream."""
         if self.model and method != "ListModels":
             fields = {"model": self.model} | fields
-        request = message(f"{method}Request")(**fields).SerializeToString()
-        parse = message(f"{method}Response").FromString
-        call = self._channel.unary_unary(f"/{SERVICE}/{method}", response_deserializer=parse)
+        unary = method.removesuffix("Stream")
+        request = message(f"{unary}Request")(**fields).SerializeToString()
+        kind = self._channel.unary_unary if method == unary else self._channel.unary_stream
+        call = kind(f"/{SERVICE}/{method}", response_deserializer=message(f"{unary}Response").FromString)
         # Interrupted here, grpcio may leave the call with no thread to end it, and then never closes.
         with _interrupts_deferred():
+            if method != unary:
+                return Stream(call(request, timeout=self.timeout, metadata=self._metadata))
             return call.future(request, timeout=self.timeout, metadata=self._metadata)
 
     def _bar(self, inputs: Iterable[Any] | Any) -> Any:

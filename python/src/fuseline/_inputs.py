@@ -55,6 +55,13 @@ def as_many(inputs: Any) -> Iterable[Any]:
     return inputs
 
 
+def text_or_ids(value: Any) -> Any:
+    """For a method that takes one input, where a list of two texts would pass for a pair."""
+    if isinstance(value, list | tuple | np.ndarray) and any(isinstance(part, str) for part in value):
+        raise TypeError("expected one text or its token ids, but got several texts; make a call for each")
+    return value
+
+
 def _text_size(text: str) -> int:
     try:
         return len(text.encode())

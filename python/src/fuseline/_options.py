@@ -37,6 +37,10 @@ class ClassifyOptions(PromptOptions, total=False):
     raw_scores: bool | None
 
 
+class GenerateOptions(PromptOptions, total=False):
+    max_new_tokens: int | None
+
+
 class TokenizeOptions(PromptOptions, total=False):
     add_special_tokens: bool | None
 
@@ -83,7 +87,7 @@ def request_fields(options: Any, allowed: type) -> dict[str, Any]:
             fields["format"] = _choose(
                 name, value if isinstance(value, str) else np.dtype(value).name, FORMATS
             )
-        elif name in ("dimensions", "top_n", "top_k"):
+        elif name in ("dimensions", "top_n", "top_k", "max_new_tokens"):
             fields[name] = check_count(name, value)
         elif name in ("model", "prompt", "prompt_name"):
             fields[name] = check_text(name, value)

@@ -69,6 +69,18 @@ class Tagging:
 
 
 @dataclass(frozen=True, slots=True)
+class Generation:
+    """A whole result, or a piece of one. Of the pieces, only the last has more than `text` and `token_ids`."""
+
+    text: str
+    token_ids: list[int]
+    finish_reason: str | None  # "stop" or "length".
+    new_token_count: int
+    input_token_count: int
+    truncated: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Token:
     """It came from `input.encode()[start_byte:end_byte]`."""
 
@@ -116,7 +128,7 @@ class Model:
     id: str
     commit: str
     architecture: str
-    tasks: list[str]  # Of "embed", "classify", "rerank" and "tag".
+    tasks: list[str]  # The names of methods, such as "embed". The main one is first.
     modalities: list[str]  # Of "text" and "image".
     precision: str
     max_input_tokens: int
@@ -134,3 +146,10 @@ class Model:
     scoring: str | None  # "softmax", "sigmoid" or "raw".
     image_tokens: int
     plan: Plan | None  # For "int8" and "fp8".
+    max_new_tokens: int = 0
+    kv_cache_slots: int = 0
+    latent_channels: int = 0
+    latent_stride: int = 0
+    max_image_pixels: int = 0
+    scaling_factor: float = 0
+    shift_factor: float = 0

@@ -42,5 +42,6 @@ def message(name: str) -> Any:
 
 def enum_word(owner: Any, field: str, number: int) -> str:
     """TASK_EMBED as "embed". A value that only a newer server knows comes as its number."""
-    value = owner.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number.get(number)
-    return value.name.split("_", 1)[1].lower() if value else str(number)
+    values = owner.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number
+    prefix = values[0].name.removesuffix("UNSPECIFIED")
+    return values[number].name.removeprefix(prefix).lower() if number in values else str(number)

@@ -13,6 +13,7 @@ from ._results import (
     Array,
     Classification,
     Entity,
+    Generation,
     Label,
     Model,
     Plan,
@@ -24,6 +25,7 @@ from ._results import (
     Tokenization,
 )
 from ._schema import enum_word
+from ._stream import Stream
 
 R = TypeVar("R")
 
@@ -137,6 +139,27 @@ def tag(options: opts.Options) -> Task[Tagging]:
         return [Tagging([_copy(Entity, e) for e in one.entities], one.truncated) for one in reply.taggings]
 
     return Task("Tag", opts.request_fields(options, opts.Options), read)
+
+
+def generations(reply: Any) -> list[Generation]:
+    return [
+        _copy(
+            Generation,
+            one,
+            token_ids=list(one.token_ids),
+            finish_reason=enum_word(one, "finish_reason", one.finish_reason) if one.finish_reason else None,
+        )
+        for one in reply.outputs
+    ]
+
+
+def generate(options: opts.GenerateOptions) -> Task[Generation]:
+    return Task("Generate", opts.request_fields(options, opts.GenerateOptions), generations)
+
+
+def generate_stream(options: opts.GenerateOptions) -> Task[Stream]:
+    """For one input."""
+    return Task("GenerateStream", opts.request_fields(options, opts.GenerateOptions), lambda stream: [stream])
 
 
 def tokenize(options: opts.TokenizeOptions) -> Task[Tokenization]:
