@@ -1,6 +1,6 @@
-// A result is cut into tiles of pixels by a panel of channels. A thread copies the pixels under its tile,
-// which pads and upsamples them, and so oneDNN sees one shape whatever the picture: its code is generated and
-// its weights are packed once, at load.
+// Any convolution. A result is cut into tiles of pixels by a panel of channels. A thread copies the pixels
+// under its tile, which pads and upsamples them, and so oneDNN sees one shape whatever the picture: its code
+// is generated and its weights are packed once, at load.
 #include <algorithm>
 #include <vector>
 
@@ -129,6 +129,7 @@ class ConvKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(const Conv& op, Value out, Setup& setup) {
+  if (auto faster = make_winograd_kernel(op, out, setup)) return faster;
   return std::make_unique<ConvKernel>(op, out, setup);
 }
 

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "kernels/cpu/product.h"
+#include "kernels/cpu/strip_matrices.h"
 #include "kernels/reference/bytes.h"
 
 namespace fuseline::cpu {
@@ -90,11 +91,39 @@ class RoundedProduct final : public FloatProduct {
   Quantization how_;
 };
 
+// For the few rows of a step of generation.
+class StepProduct final : public Product {
+ public:
+  StepProduct(Value in, std::span<const int> widths, Setup& setup) : in_(in), weights_(in.columns, widths) {
+    setup.weight_bytes += weights_.bytes();
+  }
+
+  void pack(int64_t panel, View weights, const float* bias, int /*thread*/) override {
+    weights_.pack(panel, weights, bias);
+  }
+
+  void take_input(const Run& run) override { input_ = run.view(in_); }
+
+  void multiply(const Tile& tile, View out, int /*thread*/) const override {
+    weights_.multiply(tile.panel, input_.at(tile.first_row, 0), tile.rows, out);
+  }
+
+ private:
+  Value in_;
+  View input_;  // Of the current batch.
+  StripMatrices weights_;
+};
+
 }  // namespace
 
 std::unique_ptr<Product> make_float_product(const Linear& op, std::span<const Panel> panels, Setup& setup) {
   if (op.quantization) return std::make_unique<RoundedProduct>(op.in, *op.quantization, panels, setup);
-  return std::make_unique<FloatProduct>(op.in, setup.stride(op.in), panels, setup);
+  const auto uses_cache = [](const Step& step) { return std::holds_alternative<CachedAttention>(step.op); };
+  if (std::ranges::none_of(setup.pass.steps(), uses_cache))
+    return std::make_unique<FloatProduct>(op.in, setup.stride(op.in), panels, setup);
+  std::vector<int> widths(panels.size());
+  std::ranges::transform(panels, widths.begin(), &Panel::columns);
+  return std::make_unique<StepProduct>(op.in, widths, setup);
 }
 
 }  // namespace fuseline::cpu

@@ -116,4 +116,7 @@ std::unique_ptr<Kernel> make_kernel(const EmbedChoice& op, Value out, Setup& set
 std::unique_ptr<Kernel> make_kernel(const CachedAttention& op, Value out, Setup& setup);
 std::unique_ptr<Kernel> make_kernel(const Choose& op, Value out, Setup& setup);
 
+// Null unless the kernel is 3x3 with no stride or dilation, and the channels are whole cache lines.
+std::unique_ptr<Kernel> make_winograd_kernel(const Conv& op, Value out, Setup& setup);
+
 }  // namespace fuseline::cpu
