@@ -58,6 +58,9 @@ void add_short_sequences(Draft& draft);
 enum class Reach : uint8_t { kSmall, kHundreds, kThousands };
 void add_row_counts(Draft& draft, Reach reach);
 
+// A narrow decoder with these heads and this vocabulary.
+void write_decoder_for(Draft& draft, const CacheShape& cache);
+
 struct Projection {
   int size = 0;  // Of a head.
   int heads = 0;

@@ -131,14 +131,15 @@ void write_source_attention(Draft& d, int heads, int size, const Crowd& crowd) {
 struct DecoderShape {
   int hidden, heads, intermediate, vocabulary;
   bool gated;
+  int head_size = 64;
 };
 
 // Two layers of T5. The head is the embedding table with its rows moved, and the embedding outweighs what the
 // layers add, so each token has one clear successor in any precision.
 void write_decoder(Draft& d, const DecoderShape& shape, const Crowd& crowd) {
-  const auto [hidden, heads, intermediate, vocabulary, gated] = shape;
-  const int columns = heads * 64;
-  start_generation(d, {.layers = 2, .heads = heads, .head_size = 64, .vocabulary = vocabulary}, crowd);
+  const auto [hidden, heads, intermediate, vocabulary, gated, size] = shape;
+  const int columns = heads * size;
+  start_generation(d, {.layers = 2, .heads = heads, .head_size = size, .vocabulary = vocabulary}, crowd);
   force_some_tokens(d, vocabulary);
   const auto matrix = [&](int outputs, int inputs) {
     return LinearWeights{d.weights(outputs, inputs).matrix};
@@ -184,6 +185,11 @@ void write_decoder(Draft& d, const DecoderShape& shape, const Crowd& crowd) {
 }
 
 }  // namespace
+
+void write_decoder_for(Draft& draft, const CacheShape& cache) {
+  write_decoder(draft, {192, cache.heads, 136, cache.vocabulary, true, cache.head_size},
+                {.steps = {1, 5, 3}, .sources = {17, 1, 140}, .batches = {1, 40}});
+}
 
 void add_generation_cases(std::vector<Case>& cases) {
   const auto add = [&](std::string name, auto write, auto... arguments) {

@@ -94,7 +94,7 @@ void add_picture_cases(std::vector<Case>& cases) {
   const Pictures edges{{1, 1}, {16, 16}, {17, 33}, {31, 15}, {130, 2}, {1, 70}};
   const Pictures roomy{{13, 13}, {37, 35}, {70, 14}};
 
-  add("small_conv_3x3", write_conv, ConvShape{16, 24}, small);
+  add("small_conv_3x3", write_conv, ConvShape{16, 32}, small);
   add("small_conv_1x1", write_conv, ConvShape{24, 16, {}}, small);
   add("small_conv_upsampled", write_conv, ConvShape{.inputs = 8, .outputs = 16, .upsamples = true}, tiny);
   add("small_conv_halved", write_conv, ConvShape{8, 16, kHalfSize}, small);
@@ -118,6 +118,11 @@ void add_picture_cases(std::vector<Case>& cases) {
   add("conv_dilated", write_conv, ConvShape{32, 16, {3, 1, 4, 4, 4}}, edges);
   add("conv_padding_past_the_kernel", write_conv, ConvShape{4, 16, {3, 1, 1, 5, 19}}, tiny);
   add("conv_axes_differ", write_conv, ConvShape{5, 7, {1, 3, 1, 2, 0}, {5, 2, 3, 1, 4}}, roomy);
+  add("conv_3x3_uneven_padding", write_conv, ConvShape{16, 144, {3, 1, 1, 0, 3}, {3, 1, 1, 4, 1}}, edges);
+  add("conv_upsampled_uneven_padding", write_conv, ConvShape{16, 16, {3, 1, 1, 3, 0}, {3, 1, 1, 2, 1}, true},
+      tiny);
+  add("conv_upsampled_odd_padding", write_conv, ConvShape{16, 16, {3, 1, 1, 3, 0}, {3, 1, 1, 1, 2}, true},
+      tiny);
   add("conv_upsampled_1x1", write_conv, ConvShape{16, 16, {}, {}, true}, edges);
   add("conv_upsampled_strided", write_conv, ConvShape{6, 10, {4, 3, 2, 3, 1}, {3, 1, 1, 0, 2}, true}, roomy);
 

@@ -38,7 +38,7 @@ class Imitator {
 
   template <typename Other>
   static void add(const Other& /*op*/) {
-    fail(Code::kUnsupported, "a pass on pictures or with a cache has no stand-in");
+    fail(Code::kUnsupported, "a pass that takes pictures or stores sources has no stand-in");
   }
 
   void add(const Embed& op) {
@@ -142,9 +142,28 @@ void expose(Pass& pass) {
   }
 }
 
+// Its heads are 0 unless the pass is a step of generation.
+CacheShape cache_of_step(const Pass& pass) {
+  CacheShape cache;
+  for (const Step& step : pass.steps()) {
+    if (const auto* op = std::get_if<Choose>(&step.op)) cache.vocabulary = op->logits.columns;
+    if (const auto* op = std::get_if<CachedAttention>(&step.op)) {
+      cache.heads = op->heads;
+      cache.head_size = op->head_size();
+    }
+  }
+  return cache;
+}
+
 }  // namespace
 
 Case stand_in_to_check(const Pass& pass) {
+  if (const CacheShape cache = cache_of_step(pass); cache.heads > 0) {
+    return {"stand_in", [=](Draft& d) {
+              write_decoder_for(d, cache);
+              d.cautious = true;
+            }};
+  }
   return {"stand_in", [part = excerpt(pass)](Draft& d) {
             const bool images = std::holds_alternative<Resize>(part.steps().front().op);
             // More than one block of keys at least, and if the time allows, more than one tile of queries.

@@ -7,7 +7,8 @@
 namespace fuseline::check {
 
 // An excerpt of the pass, with batches of 1 to 4,097 tokens, and so few samples that the reference takes
-// seconds.
+// seconds. For a step of generation it is a narrow decoder with the step's heads and vocabulary: the
+// reference would round the real matrices again at every step, and the encoder has products of their shapes.
 Case stand_in_to_check(const Pass& pass);
 
 // An excerpt with `least_weights`, if the pass has so many. It takes tokens even if the pass takes images,

@@ -19,7 +19,9 @@ TEST_F(CpuTest, EveryInstructionSet) {
        {"small_bert_first_token", "attention_26_ragged", "linear_activation_tails", "norm_10", "pool_10",
         "attention_26_masks", "gate_32_to_37", "rotary_6_heads_3_1_rms", "bytes_int8_token_extremes",
         "bytes_int8_block_extremes", "bytes_int8_calibrated_extremes",
-        "small_bytes_int8_block_linear_588_to_10", "bytes_int8_token_gate_32_to_37"}) {
+        "small_bytes_int8_block_linear_588_to_10", "bytes_int8_token_gate_32_to_37", "small_autoencoder",
+        "group_norm_21_in_3", "small_generate_t5_gated", "generate_choice_unaligned",
+        "generate_source_attention_5"}) {
     cases.emplace_back(case_named(name), 1);
   }
   cpu::hold_for_test(cpu::Held::kWide);

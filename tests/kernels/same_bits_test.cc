@@ -3,6 +3,7 @@
 #include <future>
 #include <map>
 
+#include "kernels/batch_shape.h"
 #include "tests/kernels/fixtures.h"
 
 namespace fuseline::check {
@@ -22,12 +23,14 @@ void expect_same_bits_in_every_batch(const Device& device, std::string_view name
     optional_outputs = !optional_outputs;
     backend->submit(*program, OwnedBatch(problem, picks).view(/*timed=*/false, optional_outputs));
     const BatchResult result = backend->wait();
+    const BatchShape shape = BatchRules(problem.pass, room).check(OwnedBatch(problem, picks).view());
     for (size_t output = 0; output < result.outputs.size(); ++output) {
       if (problem.pass.is_optional(output) && !optional_outputs) continue;
       const Value& value = problem.pass.outputs()[output];
       std::span<const float> rest = result.outputs[output];
-      for (const int sample : picks) {
-        const size_t rows = value.rows == Rows::kTokens ? problem.samples[sample].length : 1;
+      for (int s = 0; s < shape.sequences; ++s) {
+        const int sample = picks[s];
+        const size_t rows = shape.first_row(value.rows, s + 1) - shape.first_row(value.rows, s);
         const auto mine = rest.first(rows * value.columns);
         rest = rest.subspan(mine.size());
         const auto [seen, is_new] = first_seen.try_emplace({output, sample}, mine.begin(), mine.end());
@@ -42,7 +45,7 @@ void expect_same_bits_in_every_batch(const Device& device, std::string_view name
 
 TEST_F(CpuTest, SameBitsInEveryBatch) {
   for (const char* name : {"small_modernbert", "small_qwen3", "small_gemma", "small_t5",
-                           "small_optional_outputs", "small_attention_72_masks"})
+                           "small_optional_outputs", "small_attention_72_masks", "small_autoencoder"})
     expect_same_bits_in_every_batch(kCpu, name, DType::kF32);
 }
 

@@ -101,6 +101,7 @@ constexpr std::array kModelCases = {"small_bert_first_token",
                                     "small_modernbert",
                                     "small_qwen3",
                                     "small_t5",
+                                    "small_generate_t5",
                                     "small_bytes_int8_all_gemma",
                                     "small_bytes_int8_all_bert"};
 

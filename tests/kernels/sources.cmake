@@ -1,0 +1,1 @@
+target_sources(kernels_test PRIVATE cache_test.cc pictures_test.cc)
