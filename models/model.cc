@@ -230,8 +230,15 @@ Model read_model(const std::filesystem::path& folder, const ReadOptions& options
   std::error_code ignored;
   // Of a pipeline of diffusers, the autoencoder is served.
   if (!std::filesystem::exists(folder / "config.json", ignored) &&
-      std::filesystem::exists(folder / "model_index.json", ignored))
+      std::filesystem::exists(folder / "model_index.json", ignored)) {
+    if (!std::filesystem::exists(folder / "vae/config.json", ignored)) {
+      fail(Code::kUnsupported,
+           "{} is a pipeline of diffusers with no vae/config.json, and Fuseline serves only a pipeline's "
+           "autoencoder",
+           folder.string());
+    }
     return read_model(folder / "vae", options);
+  }
   check_links(folder);
   SentenceModules modules = SentenceModules::read(folder);
   if (!options.pooling.empty()) override_pooling(options.pooling, modules);

@@ -5,7 +5,7 @@ target_compile_options(tiny_models PRIVATE -O0)
 use_standard_headers(tiny_models)
 
 fuseline_test(models
-  SOURCES checkpoint_test.cc configs_test.cc families_test.cc passes_test.cc
+  SOURCES checkpoint_test.cc configs_test.cc families_test.cc generative_test.cc passes_test.cc
   LIBRARIES fuseline_models tiny_models
 )
 

@@ -1,8 +1,7 @@
 // For the Python tests beside it: runs a model's passes on the CPU, from standard input to standard output.
 //
-//   generate FOLDER SLOTS NEW_TOKENS   a line of token ids a source; for each token of each, in the order
-//   they
-//                                      are made, the source's index, the token and the logits
+//   generate FOLDER SLOTS NEW_TOKENS   a line of token ids a source; for each token, as it is made, the
+//                                      source's index, the token and the logits
 //   encode FOLDER                      "WIDTH HEIGHT\n" and RGB bytes; scaled means, then deviations
 //   decode FOLDER                      "WIDTH HEIGHT\n" and scaled latents; rows of floats, then RGB bytes
 #include <algorithm>
