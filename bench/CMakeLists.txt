@@ -4,7 +4,7 @@ if(FUSELINE_SANITIZER)
   return()
 endif()
 
-fuseline_library(bench kernel_cases.cc model_cases.cc normals.cc suite.cc)
+fuseline_library(bench generative_cases.cc kernel_cases.cc model_cases.cc normals.cc suite.cc)
 target_link_libraries(fuseline_bench PRIVATE fuseline_models fuseline_quantize)
 target_compile_definitions(fuseline_bench PRIVATE $<$<BOOL:${FUSELINE_CUDA}>:FUSELINE_CUDA>)
 # Most of these files' compile time goes to the same standard headers.
