@@ -10,6 +10,7 @@
 
 #include "base/status.h"
 #include "bench/bench.h"
+#include "bench/generative_cases.h"
 #include "bench/normals.h"
 #include "bench/standard_models.h"
 #include "bench/suite.h"
@@ -53,8 +54,9 @@ struct ModelCase {
   std::string batch;  // With the model: "bert-base 8x50".
   const ModelKind* kind = nullptr;
   std::vector<int> lengths;
-  std::string bytes;              // Empty, "int8", "fp8" or kFasterBytes.
-  std::vector<std::string> kept;  // The layers that stay in 16 bits.
+  std::string bytes;                            // Empty, "int8", "fp8" or kFasterBytes.
+  std::vector<std::string> kept;                // The layers that stay in 16 bits.
+  std::function<void(BenchSuite&)> generative;  // In place of all of the above.
 
   std::string name() const {
     std::string words = bytes.empty() ? batch : text("{} {}", batch, bytes);
@@ -92,6 +94,7 @@ std::vector<int> parse_lengths(const std::string& batch, const ModelKind& kind) 
 }
 
 ModelCase parse_case(const std::string& name) {
+  if (auto generative = generative_case(name)) return {.generative = std::move(generative)};
   std::istringstream words(name);
   std::string model;
   std::string batch;
@@ -112,8 +115,9 @@ ModelCase parse_case(const std::string& name) {
   }
   fail(Code::kInvalidArgument,
        "--cases has \"{}\", but a case is one of {}with COUNTxTOKENS or ragged, or else vit-base with COUNT; "
-       "COUNT is at most 16384. After that may come int8, fp8 or 8-bit, and then layers to keep in 16 bits",
-       name, choices);
+       "COUNT is at most 16384. After that may come int8, fp8 or 8-bit, and then layers to keep in 16 bits. "
+       "There are also {}",
+       name, choices, kGenerativeCases);
 }
 
 std::vector<ModelCase> parse_cases(std::string_view list) {
@@ -212,7 +216,11 @@ void bench_models(const BenchOptions& options) {
   const std::optional<ByteType> bytes = choose_byte_type(options.precision, suite.info());
   for (ModelCase model : cases) {
     if (bytes && model.bytes.empty()) model.bytes = byte_type_name(*bytes);
-    if (suite.selects(model.name())) measure(suite, model, weights);
+    if (model.generative) {
+      model.generative(suite);
+    } else if (suite.selects(model.name())) {
+      measure(suite, model, weights);
+    }
   }
   suite.finish();
 }
