@@ -18,7 +18,7 @@ struct Example {
   std::string_view options;
 };
 
-constexpr std::array<Example, 5> kExamples = {{
+constexpr std::array<Example, 6> kExamples = {{
     {Task::kEmbed, "Embed", R"("inputs": [{"text": "Hello, world"}])", ""},
     {Task::kRerank, "Rerank",
      R"("query": "When do bees swarm?", "texts": ["The door is blue.", "Bees swarm in late spring."])", ""},
@@ -26,7 +26,16 @@ constexpr std::array<Example, 5> kExamples = {{
     {Task::kTag, "Tag", R"("inputs": [{"text": "Ada Lovelace was born in London."}])", ""},
     {Task::kGenerate, "Generate", R"("inputs": [{"text": "translate English to German: Good morning."}])",
      ""},
+    {Task::kDecodeLatents, "DecodeLatents", "", ""},
 }};
+
+std::string inputs_for(const ModelInfo& model, const Example& example) {
+  if (model.takes_text) return std::string(example.text);
+  if (example.task != Task::kDecodeLatents) return text(R"("inputs": [{{"image": "{}"}}])", kImage);
+  std::string zeros = "0";
+  for (int i = 1; i < model.latent_channels; ++i) zeros += ", 0";
+  return text(R"("latents": [{{"height": 1, "width": 1, "values": [{}]}}])", zeros);
+}
 
 const ModelInfo* model_for(Task task, std::span<const ModelInfo* const> models) {
   const ModelInfo* best = nullptr;
@@ -52,10 +61,8 @@ std::vector<std::string> example_calls(std::span<const ModelInfo* const> models,
   for (const Example& example : kExamples) {
     const ModelInfo* model = model_for(example.task, models);
     if (model == nullptr) continue;
-    const std::string inputs =
-        model->takes_text ? std::string(example.text) : text(R"("inputs": [{{"image": "{}"}}])", kImage);
-    const std::string body =
-        text(R"({{"model": {}, {}{}}})", json_string(model->name), inputs, example.options);
+    const std::string body = text(R"({{"model": {}, {}{}}})", json_string(model->name),
+                                  inputs_for(*model, example), example.options);
     const std::string url = text("{}://{}/fuseline.v1.Inference/{}", target.tls.any() ? "https" : "http",
                                  target.address.for_local_client().to_string(), example.method);
     calls.push_back(text("{} {} -d {}", curl, shell_word(url), shell_word(body)));

@@ -25,7 +25,12 @@ Batch gather_inputs(const ItemBatch& items, const LoadedPass& pass, const Genera
                                                 : call_of(entry).sequence(entry.item.index));
     inputs.taken.push_back(call_of(entry).take_input(entry.item.index));
   }
-  return {.sequences = inputs.sequences, .optional_outputs = items.key == kTokenVectors};
+  if (!pass.takes_pictures())
+    return {.sequences = inputs.sequences, .optional_outputs = items.key == kTokenVectors};
+  PreparedInput& only = inputs.taken.front();
+  if (only.image) only.rows = Autoencoder::rows_of_picture({only.image->pixels.get(), only.image->bytes()});
+  inputs.picture_rows = only.rows;
+  return {.sequences = inputs.sequences, .inputs = {&inputs.picture_rows, 1}};
 }
 
 void scatter_outputs(const ItemBatch& items, const LoadedPass& pass, const BatchResult& result,
@@ -33,7 +38,11 @@ void scatter_outputs(const ItemBatch& items, const LoadedPass& pass, const Batch
   const TimePoint ended = Clock::real().now();
   times.first.clear();
   times.later.clear();
-  if (!pass.generates()) scatter_rows(items, pass.outputs[items.key], result.outputs[items.key]);
+  if (pass.takes_pictures()) {
+    call_of(items.entries.front()).store(items.entries.front().item.index, result.outputs[kMainOutput]);
+  } else if (!pass.generates()) {
+    scatter_rows(items, pass.outputs[items.key], result.outputs[items.key]);
+  }
   for (size_t i = 0; i < items.entries.size(); ++i) {
     const BatchEntry& entry = items.entries[i];
     call_of(entry).note_batch(entry.enqueued, items.pulled, ended);
@@ -42,11 +51,27 @@ void scatter_outputs(const ItemBatch& items, const LoadedPass& pass, const Batch
   }
 }
 
+void shape_outputs(const ItemBatch& items, Scheduler& scheduler) {
+  for (const BatchEntry& entry : items.entries) {
+    try {
+      if (scheduler.wanted(*entry.job)) call_of(entry).shape(entry.item.index);
+    } catch (...) {
+      scheduler.cancel(*entry.job, input_failure(entry.item.index));
+    }
+  }
+}
+
 void warm_up(Backend& backend, Program& program, const LoadedModel& model, const LoadedPass& pass) {
   Sequence sequence;
   std::vector<uint8_t> grey;
   std::vector<int32_t> ids;
-  if (pass.resize) {
+  std::vector<float> zeros;
+  if (pass.takes_pictures()) {
+    const bool encodes = pass.kind == PassKind::kEncodeImage;
+    const int side = encodes ? model.info.latent_stride : 1;
+    sequence = {.length = side * side, .picture = {side, side}};
+    zeros.resize(encodes ? 3 * sequence.length : model.info.latent_channels);
+  } else if (pass.resize) {
     sequence = {.length = pass.resize->rows_an_image(),
                 .image = {.width = pass.resize->width, .height = pass.resize->height}};
     grey.assign(sequence.image.bytes(), 128);
@@ -61,7 +86,8 @@ void warm_up(Backend& backend, Program& program, const LoadedModel& model, const
     model.reader().rules.complete(ids);
     sequence = {.length = static_cast<int>(ids.size()), .ids = ids};
   }
-  backend.submit(program, {.sequences = {&sequence, 1}});
+  const std::span<const float> rows = zeros;
+  backend.submit(program, {.sequences = {&sequence, 1}, .inputs = {&rows, rows.empty() ? 0U : 1U}});
   const BatchResult result = backend.wait();
   if (pass.generates() ? std::ranges::count(result.tokens, kNoToken) > 0
                        : !all_finite(result.outputs[kMainOutput])) {

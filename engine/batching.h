@@ -11,6 +11,7 @@ namespace fuseline {
 struct BatchInputs {
   std::vector<Sequence> sequences;
   std::vector<PreparedInput> taken;
+  std::span<const float> picture_rows;
 };
 
 // What the back end runs for `items`. It overwrites `inputs`, and moves the calls' ids and images there, so
@@ -22,6 +23,10 @@ Batch gather_inputs(const ItemBatch& items, const LoadedPass& pass, const Genera
 // `times`.
 void scatter_outputs(const ItemBatch& items, const LoadedPass& pass, const BatchResult& result,
                      const GenerateCall::Runner& runner, TokenTimes& times);
+
+// Makes what a batch of pictures left in its calls into their results, which may take as long as the batch
+// did.
+void shape_outputs(const ItemBatch& items, Scheduler& scheduler);
 
 // Runs one small input: enough to load the kernels, and to throw for weights that are not numbers.
 void warm_up(Backend& backend, Program& program, const LoadedModel& model, const LoadedPass& pass);

@@ -76,6 +76,15 @@ bool all_finite(std::span<const float> values) {
   return std::ranges::all_of(sums, finite) && std::ranges::all_of(values, finite);
 }
 
+void require_half_range(std::span<const float> values, std::string_view what, size_t index) {
+  constexpr float kLargestHalf = 65504;
+  const auto bad =
+      std::ranges::find_if_not(values, [](float value) { return std::abs(value) <= kLargestHalf; });
+  if (bad == values.end()) return;
+  fail(Code::kInvalidArgument, "input {} has the {} {} at position {}, but each must be from {} to {}", index,
+       what, *bad, bad - values.begin(), -kLargestHalf, kLargestHalf);
+}
+
 Status input_failure(size_t index) {
   Status status = current_status();
   const std::string subject = text("input {}", index);
@@ -105,6 +114,7 @@ int64_t Call::input_bytes(size_t index) const {
   if (const auto* pixels = std::get_if<PixelInput>(&input)) {
     return static_cast<int64_t>(pixels->values.size_bytes());
   }
+  if (const auto* latents = std::get_if<LatentInput>(&input)) return std::ssize(latents->bytes);
   return std::ssize(std::get<ImageInput>(input).bytes);
 }
 
@@ -149,7 +159,7 @@ void Call::allocate_inputs() {
 void Call::allocate() {
   allocate_inputs();
   const size_t count = request_.inputs.size();
-  if (const Value& shape = output_shape(); shape.rows == Rows::kTokens) {
+  if (const Value& shape = output_shape(); shape.rows != Rows::kSequences) {
     token_rows_.resize(count);
   } else {
     rows_.resize(count * shape.columns);
@@ -183,6 +193,12 @@ void Call::set_image(size_t index, std::shared_ptr<const Image> image) {
   summarise(index, {.tokens = model_->info.image_tokens});
 }
 
+void Call::set_picture(size_t index, PreparedInput input, int64_t places, int64_t result_rows) {
+  inputs_[index] = std::move(input);
+  summaries_[index] = {.tokens = static_cast<int>(places)};
+  token_rows_[index].reserve(result_rows * output_shape().columns);
+}
+
 void Call::prepare_pixels(size_t index) {
   const ModelInfo& info = model_->info;
   const auto& [values, width, height] = std::get<PixelInput>(request_.inputs[index]);
@@ -192,14 +208,7 @@ void Call::prepare_pixels(size_t index) {
          "send the file",
          index, values.size(), height, width, info.name, info.image_height, info.image_width);
   }
-  constexpr float kLargestHalf = 65504;
-  const auto bad =
-      std::ranges::find_if_not(values, [](float value) { return std::abs(value) <= kLargestHalf; });
-  if (bad != values.end()) {
-    fail(Code::kInvalidArgument,
-         "input {} has the pixel value {} at position {}, but each must be from {} to {}", index, *bad,
-         bad - values.begin(), -kLargestHalf, kLargestHalf);
-  }
+  require_half_range(values, "pixel value", index);
   summarise(index, {.tokens = info.image_tokens});
 }
 
@@ -212,6 +221,8 @@ Item Call::item(size_t index) const {
 
 Sequence Call::sequence(size_t index) const {
   const PreparedInput& input = inputs_[index];
+  if (input.picture.width > 0)
+    return {.length = static_cast<int>(input.picture.pixels()), .picture = input.picture};
   Sequence sequence{.length = summaries_[index].tokens,
                     .ids = input.ids,
                     .type_ids = input.type_ids,

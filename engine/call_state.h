@@ -22,6 +22,8 @@ struct PreparedInput {
   std::vector<int32_t> type_ids;  // Empty for all 0.
   int prompt_rows = 0;
   std::shared_ptr<const Image> image;
+  PictureSize picture;      // For an autoencoder: of `image`, or of
+  std::vector<float> rows;  // its latents, with a row a place.
 };
 
 // Counts the calls whose callbacks have yet to return.
@@ -66,12 +68,12 @@ class Call : public Job {
   // Tokenises an input, or checks its ids. Returns false if the call needs no device. Throws
   // kInvalidArgument.
   virtual bool prepare_text(size_t index);
-  void set_image(size_t index, std::shared_ptr<const Image> image);
+  virtual void set_image(size_t index, std::shared_ptr<const Image> image);
   // Checks a `PixelInput`, which then runs from where it is. Throws kInvalidArgument.
   void prepare_pixels(size_t index);
   // The pass that a prepared input waits for.
   virtual PassKind first_pass(size_t index) const {
-    return is_image(index) ? PassKind::kImage : PassKind::kText;
+    return is_image(index) ? model_->image_pass() : PassKind::kText;
   }
   // For the scheduler, once the input is prepared. Its key is the output that the call reads, so that no
   // other call waits for the vectors of every token.
@@ -82,6 +84,8 @@ class Call : public Job {
   Sequence sequence(size_t index) const;
   PreparedInput take_input(size_t index) { return std::exchange(inputs_[index], {}); }
   void store(size_t index, std::span<const float> rows);
+  // After `store` for a picture, perhaps on another thread. What it throws fails the call.
+  virtual void shape(size_t /*index*/) {}
   void note_batch(TimePoint enqueued, TimePoint pulled, TimePoint ended);
 
   // Also ends a call that was refused.
@@ -103,6 +107,8 @@ class Call : public Job {
   // A bound for before it is tokenised: a token a byte, up to the model's limit.
   int64_t most_tokens(size_t index) const;
   void set_tokens(size_t index, Encoding encoding);
+  // Its latents have so many `places`, and its result has so many rows.
+  void set_picture(size_t index, PreparedInput input, int64_t places, int64_t result_rows);
 
   size_t output_ = kMainOutput;  // Of the pass.
   bool normalize_ = false;       // See `Sequence::normalize`.
@@ -133,6 +139,8 @@ class Call : public Job {
 };
 
 bool all_finite(std::span<const float> values);
+// Throws kInvalidArgument unless fp16 can hold each of input `index`'s values. `what` names one.
+void require_half_range(std::span<const float> values, std::string_view what, size_t index);
 
 // The exception being handled, as the failure of one input.
 Status input_failure(size_t index);

@@ -208,7 +208,7 @@ const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOption
     pass->queue = scheduler_.add_queue(loaded->id, pass->budget, slots);
   }
   feeders_.push_back(loaded->info.takes_images
-                         ? std::make_unique<ImageFeeder>(loaded->pass(PassKind::kImage), scheduler_,
+                         ? std::make_unique<ImageFeeder>(loaded->pass(loaded->image_pass()), scheduler_,
                                                          image_decoder(), options_.threads)
                          : nullptr);
   return models_.emplace_back(std::move(loaded))->info;
@@ -354,6 +354,16 @@ CallHandle Engine::tag(Request request, const TagOptions& options, Callback<TagR
 
 CallHandle Engine::generate(Request request, const GenerateOptions& options, Callback<GenerateReply> done) {
   return core_->call(Task::kGenerate, std::move(request), options, std::move(done));
+}
+
+CallHandle Engine::encode_image(Request request, const EncodeImageOptions& options,
+                                Callback<EncodeImageReply> done) {
+  return core_->call(Task::kEncodeImage, std::move(request), options, std::move(done));
+}
+
+CallHandle Engine::decode_latents(Request request, const DecodeLatentsOptions& options,
+                                  Callback<DecodeLatentsReply> done) {
+  return core_->call(Task::kDecodeLatents, std::move(request), options, std::move(done));
 }
 
 CallHandle Engine::tokenize(Request request, const TokenizeOptions& options, Callback<TokenizeReply> done) {

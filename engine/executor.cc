@@ -155,8 +155,11 @@ void Executor::land() {
   report(flight.batch, lane, result);
 
   // Ending a call runs its callback, which may serialise and send a reply. A CPU has nothing to do meanwhile.
-  const bool hand_off = device().in_flight > 1 && flight.batch.entries.size() > kMostRepliesInline;
-  auto finish = [&scheduler = shared_.scheduler, batch = std::move(flight.batch), time] {
+  const bool pictures = lane.pass->takes_pictures();
+  const bool hand_off =
+      device().in_flight > 1 && (pictures || flight.batch.entries.size() > kMostRepliesInline);
+  auto finish = [&scheduler = shared_.scheduler, batch = std::move(flight.batch), time, pictures] {
+    if (pictures) shape_outputs(batch, scheduler);
     scheduler.finish(batch, time);
   };
   if (hand_off) {

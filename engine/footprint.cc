@@ -20,7 +20,7 @@ int64_t packed_bytes(const Pass& pass) {
     } else if (const auto* choice = std::get_if<EmbedChoice>(&step.op)) {
       bytes += kFloatBytes * choice->words.size();
     } else if (const auto* conv = std::get_if<Conv>(&step.op)) {
-      bytes += kFloatBytes * conv->weights.matrix.size();
+      bytes += kFloatBytes * conv->weights.matrix.size() * 16 / 9;  // At most: a 3x3 may be packed as a 4x4.
     } else if (const auto* linear = std::get_if<Linear>(&step.op)) {
       for (const LinearWeights& weights : linear->weights)
         bytes += (linear->quantization ? 1 : kFloatBytes) * weights.matrix.size();
@@ -65,7 +65,7 @@ void require_host_memory(const Pass& pass, const LoadedPass& loaded,
   if (!room) return;
   const int64_t weights = packed_bytes(pass);
   Capacity full = loaded.capacity;
-  if (loaded.kind != PassKind::kEncodeImage) full.tokens = static_cast<int>(loaded.budget.rows);
+  if (!loaded.takes_pictures()) full.tokens = static_cast<int>(loaded.budget.rows);
   const int64_t batch = working_bytes(pass, full);
   if (weights + batch > room->free_bytes) {
     fail(Code::kResourceExhausted, "it needs {} MiB of memory ({} for weights and {} for a batch), but {}",

@@ -59,4 +59,21 @@ Image ImageDecoder::decode(std::string_view file, const Resize& resize, int64_t 
   return image;
 }
 
+Image ImageDecoder::decode_whole(std::string_view file, const ModelInfo& model) const {
+  const ImageLimits own{model.max_image_pixels, "--max-vae-pixels"};
+  Image image = decode_image(file, limits_.max_pixels < own.max_pixels ? limits_ : own);
+  const int stride = model.latent_stride;
+  const Resize resize{.width = image.width / stride * stride,
+                      .height = image.height / stride * stride,
+                      .filter = Filter::kLanczos};
+  if (resize.width == 0 || resize.height == 0) {
+    fail(Code::kInvalidArgument, "the image has {} x {} pixels, but {} needs {} along each side; scale it up",
+         image.width, image.height, model.name, stride);
+  }
+  if (resize.width == image.width && resize.height == image.height) return image;
+  Image resized = Image::allocate(resize.width, resize.height);
+  resize_on_host({image.pixels.get(), image.width, image.height}, resize, resized.pixels.get());
+  return resized;
+}
+
 }  // namespace fuseline

@@ -24,6 +24,8 @@ class ImageDecoder {
 
   // The upright image. One of more than `largest_staged` bytes comes back resized. Throws as `decode_image`.
   Image decode(std::string_view file, const Resize& resize, int64_t largest_staged) const;
+  // The upright image for an autoencoder: with each side resized down to a multiple of its stride.
+  Image decode_whole(std::string_view file, const ModelInfo& model) const;
 
  private:
   ImageLimits limits_;

@@ -102,7 +102,9 @@ void ImageFeeder::work() {
 
 void ImageFeeder::decode(Call& call, size_t index) {
   if (const auto* file = std::get_if<ImageInput>(&call.request().inputs[index])) {
-    call.set_image(index, charge(decoder_.decode(file->bytes, *pass_.resize, pass_.largest_staged_image)));
+    call.set_image(
+        index, charge(pass_.resize ? decoder_.decode(file->bytes, *pass_.resize, pass_.largest_staged_image)
+                                   : decoder_.decode_whole(file->bytes, call.model().info)));
   } else {
     call.prepare_pixels(index);
   }

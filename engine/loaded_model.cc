@@ -137,6 +137,41 @@ void plan_generation(const Generator& generator, const ModelOptions& options, bo
            plan_pass(PassKind::kStep, generator.step, {.rows = shape.slots, .sequences = shape.slots}, 1));
 }
 
+// The scheduler counts the places of latents in both directions, but the encoder's rows are pixels.
+void plan_autoencoder(const Autoencoder& source, const ModelOptions& options, LoadedModel& model) {
+  ModelInfo& info = model.info;
+  if (info.byte_type) {
+    fail(
+        Code::kUnsupported,
+        "an autoencoder does not run in {}; use --precision auto, for this model alone if others need 8 bits",
+        info.precision_name());
+  }
+  info.latent_channels = source.latent_channels;
+  info.latent_stride = source.pixels_a_latent;
+  info.scaling_factor = source.scaling_factor;
+  info.shift_factor = source.shift_factor;
+  info.max_image_pixels = options.max_vae_pixels;
+  const int places = options.max_vae_pixels / (info.latent_stride * info.latent_stride);
+  if (places < 1) {
+    fail(Code::kInvalidArgument,
+         "--max-vae-pixels is {0}, but the smallest image has {1} x {1}; give width times height",
+         options.max_vae_pixels, info.latent_stride);
+  }
+  info.max_input_tokens = info.max_batch_tokens = places;
+  model.autoencoder = {.latent_channels = source.latent_channels,
+                       .pixels_a_latent = source.pixels_a_latent,
+                       .scaling_factor = source.scaling_factor,
+                       .shift_factor = source.shift_factor,
+                       .latent_means = source.latent_means,
+                       .latent_deviations = source.latent_deviations};
+
+  const Amount one{.rows = places, .sequences = 1};
+  LoadedPass encode = plan_pass(PassKind::kEncodeImage, source.encode, one, options.max_vae_pixels);
+  encode.budget.bytes = int64_t{3} * options.max_vae_pixels;
+  add_pass(model, std::move(encode));
+  add_pass(model, plan_pass(PassKind::kDecodeLatents, source.decode, one, places));
+}
+
 void describe_outputs(const Model& model, ModelInfo& info) {
   const std::vector<Value>& outputs = (model.text ? model.text->pass : model.image.value().pass).outputs();
   info.width = outputs[kMainOutput].columns;
@@ -207,7 +242,7 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
            .architecture = model.architecture,
            .tasks = model.tasks(),
            .takes_text = model.text.has_value(),
-           .takes_images = model.image.has_value(),
+           .takes_images = model.image || model.autoencoder,
            .precision = choose_precision(options.precision, device, model.range),
            .max_batch_tokens = options.max_batch_tokens > 0 ? options.max_batch_tokens : device.batch.tokens,
            .max_queued_inputs = options.queue.max_inputs,
@@ -216,6 +251,10 @@ LoadedModel::LoadedModel(const ModelSource& source, const ModelOptions& options,
            .byte_type = choose_byte_type(options.precision, device)},
       sparse_logarithms(model.sparse_logarithms),
       max_input_chars(options.max_input_chars) {
+  if (model.autoencoder) {
+    plan_autoencoder(*model.autoencoder, options, *this);
+    return;
+  }
   describe_outputs(model, info);
   if (model.image) {
     info.image_width = model.image->resize.width;

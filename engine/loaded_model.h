@@ -37,6 +37,8 @@ struct LoadedPass {
   int64_t largest_staged_image = 0;  // Bytes. A larger image is resized on the host.
 
   bool generates() const { return kind == PassKind::kSource || kind == PassKind::kStep; }
+  // One a batch, of any size.
+  bool takes_pictures() const { return kind == PassKind::kEncodeImage || kind == PassKind::kDecodeLatents; }
 };
 
 // What turns a model's texts into ids.
@@ -58,6 +60,9 @@ struct LoadedModel {
   const LoadedPass& pass(Modality modality) const { return *passes[static_cast<size_t>(modality)]; }
   const LoadedPass& pass(PassKind kind) const { return *passes[static_cast<size_t>(kind)]; }
 
+  // The one that takes images.
+  PassKind image_pass() const { return autoencoder ? PassKind::kEncodeImage : PassKind::kImage; }
+
   // Leaves the embedder.
   void drop_generation();
 
@@ -66,7 +71,8 @@ struct LoadedModel {
   int sparse_logarithms = 1;
   int64_t max_input_chars = 0;
   std::unique_ptr<TextReader> text_reader;
-  std::vector<int32_t> end_ids;  // A generation ends with any of these.
+  std::vector<int32_t> end_ids;            // A generation ends with any of these.
+  std::optional<Autoencoder> autoencoder;  // Without its passes.
   CacheShape cache_shape;
   std::vector<std::unique_ptr<KvCache>> caches;                // One an executor. They outlive the programs.
   std::array<std::unique_ptr<LoadedPass>, kPassKinds> passes;  // Null for a kind that the model lacks.

@@ -79,13 +79,15 @@ void require_task(const ModelInfo& model, std::optional<Task> task) {
   if (does(model, task)) return;
   std::string verbs;
   for (const Task served : model.tasks) verbs.append(verbs.empty() ? "" : " and ").append(verb(served));
-  fail(Code::kInvalidArgument, "{} cannot {}; it can {} {}", model.name, verb(task), verbs,
-       !model.takes_images ? "text"
-       : model.takes_text  ? "text and images"
-                           : "images");
+  fail(Code::kInvalidArgument, "{} cannot {}; it can {}{}", model.name, verb(task), verbs,
+       model.serves(Task::kEncodeImage) ? ""
+       : !model.takes_images            ? " text"
+       : model.takes_text               ? " text and images"
+                                        : " images");
 }
 
 bool takes_kind(const ModelInfo& model, const CallInput& input) {
+  if (std::holds_alternative<LatentInput>(input)) return model.serves(Task::kDecodeLatents);
   return is_image(input) ? model.takes_images : model.takes_text;
 }
 

@@ -18,6 +18,10 @@ std::shared_ptr<Call> make_call(Request request, const TagOptions& options, Call
                                 CallCounter& counter);
 std::shared_ptr<Call> make_call(Request request, const GenerateOptions& options, Callback<GenerateReply> done,
                                 CallCounter& counter);
+std::shared_ptr<Call> make_call(Request request, const EncodeImageOptions& options,
+                                Callback<EncodeImageReply> done, CallCounter& counter);
+std::shared_ptr<Call> make_call(Request request, const DecodeLatentsOptions& options,
+                                Callback<DecodeLatentsReply> done, CallCounter& counter);
 std::shared_ptr<Call> make_call(Request request, const TokenizeOptions& options, Callback<TokenizeReply> done,
                                 CallCounter& counter);
 std::shared_ptr<Call> make_call(Request request, const DecodeOptions& options, Callback<DecodeReply> done,

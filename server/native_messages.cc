@@ -78,8 +78,8 @@ void summarise(const InputSummary& input, Result& result) {
 }
 
 // Absent for floats, which are not packed.
-std::optional<VectorFormat> packing_of(const v1::EmbedRequest& message) {
-  switch (message.format()) {
+std::optional<VectorFormat> packing_of(v1::VectorFormat format) {
+  switch (format) {
     case v1::VECTOR_FORMAT_FP32_BYTES:
       return VectorFormat::kF32;
     case v1::VECTOR_FORMAT_FP16_BYTES:
@@ -126,6 +126,43 @@ void add_outputs(std::span<const Generation> outputs, v1::GenerateResponse& resp
   }
 }
 
+void require_float_format(std::string_view field, v1::VectorFormat format) {
+  require_known(field, format, v1::VectorFormat_MAX);
+  if (format != v1::VECTOR_FORMAT_INT8_BYTES && format != v1::VECTOR_FORMAT_BINARY) return;
+  fail(Code::kInvalidArgument, "{} is {}, but latents are floats, or the bytes of fp32 or fp16", field,
+       v1::VectorFormat_Name(format));
+}
+
+LatentInput to_input(const v1::Latents& latents, size_t index) {
+  require_float_format(text("input {}: format", index), latents.format());
+  LatentInput input{.channels = latents.channels(),
+                    .height = latents.height(),
+                    .width = latents.width(),
+                    .bytes = latents.data()};
+  if (latents.values().empty()) {
+    if (latents.format() == v1::VECTOR_FORMAT_FP16_BYTES) input.type = DType::kF16;
+  } else if (latents.data().empty()) {
+    input.bytes = {reinterpret_cast<const char*>(latents.values().data()),
+                   sizeof(float) * latents.values_size()};
+  } else {
+    fail(Code::kInvalidArgument, "input {} has both values and data; send one of them", index);
+  }
+  return input;
+}
+
+void set_latents(std::span<const float> values, const Latents& shape, v1::VectorFormat format,
+                 v1::Latents& latents) {
+  latents.set_channels(values.size() / shape.height / shape.width);
+  latents.set_height(shape.height);
+  latents.set_width(shape.width);
+  if (const std::optional<VectorFormat> packing = packing_of(format)) {
+    latents.set_data(pack_vectors(*packing, values, values.size()).bytes);
+    latents.set_format(format);
+  } else {
+    latents.mutable_values()->Add(values.begin(), values.end());
+  }
+}
+
 void describe_plan(const ModelInfo& model, v1::Plan& plan) {
   plan.set_id(model.plan_id);
   plan.set_other_precision(dtype_name(model.precision));
@@ -159,10 +196,26 @@ Request to_request(const v1::RerankRequest& message) {
 Request to_request(const v1::ClassifyRequest& message) { return common_request(message); }
 Request to_request(const v1::TagRequest& message) { return common_request(message); }
 Request to_request(const v1::GenerateRequest& message) { return common_request(message); }
+
+Request to_request(const v1::EncodeImageRequest& message) {
+  require_float_format("format", message.format());
+  Request request{.model = message.model()};
+  for (const v1::Input& input : message.inputs()) request.inputs.push_back(to_input(input));
+  return request;
+}
+
+Request to_request(const v1::DecodeLatentsRequest& message) {
+  require_known("format", message.format(), v1::ImageFormat_MAX);
+  Request request{.model = message.model()};
+  for (const v1::Latents& one : message.latents())
+    request.inputs.emplace_back(to_input(one, request.inputs.size()));
+  return request;
+}
+
 Request to_request(const v1::TokenizeRequest& message) { return common_request(message); }
 
 EmbedOptions to_options(const v1::EmbedRequest& message) {
-  EmbedOptions options{.format = packing_of(message).value_or(VectorFormat::kF32)};
+  EmbedOptions options{.format = packing_of(message.format()).value_or(VectorFormat::kF32)};
   if (message.has_normalize()) options.normalize = message.normalize();
   if (message.dimensions() != 0) options.dimensions = to_count(message.dimensions());
   if (const auto* found = std::ranges::find(kWireOutputs, message.output()); found != kWireOutputs.end()) {
@@ -185,6 +238,18 @@ GenerateOptions to_options(const v1::GenerateRequest& message) {
   return {.max_new_tokens = to_count(message.max_new_tokens())};
 }
 
+EncodeImageOptions to_options(const v1::EncodeImageRequest& message) {
+  return {.scaled = !message.unscaled(), .deviations = message.deviations()};
+}
+
+DecodeLatentsOptions to_options(const v1::DecodeLatentsRequest& message) {
+  DecodeLatentsOptions options{.scaled = !message.unscaled()};
+  if (message.format() == v1::IMAGE_FORMAT_JPEG) options.format = ImageFormat::kJpeg;
+  if (message.format() == v1::IMAGE_FORMAT_RGB) options.format = ImageFormat::kRgb;
+  if (message.jpeg_quality() != 0) options.jpeg_quality = to_count(message.jpeg_quality());
+  return options;
+}
+
 TokenizeOptions to_options(const v1::TokenizeRequest& message) {
   return {.add_special_tokens = !message.has_add_special_tokens() || message.add_special_tokens()};
 }
@@ -193,7 +258,7 @@ v1::EmbedResponse to_response(const v1::EmbedRequest& message, const EmbedReply&
   auto response = common_response<v1::EmbedResponse>(reply);
   response.set_dimensions(reply.width);
   response.set_output(kWireOutputs.at(static_cast<size_t>(reply.output)));
-  const std::optional<VectorFormat> packing = packing_of(message);
+  const std::optional<VectorFormat> packing = packing_of(message.format());
   for (size_t i = 0; i < reply.inputs.size(); ++i) {
     v1::Embedding& embedding = *response.add_embeddings();
     if (packing) {
@@ -271,6 +336,28 @@ std::optional<v1::GenerateResponse> take_piece(GenerationFeed& feed) {
   v1::GenerateResponse response;
   response.set_model(feed.model().name);
   add_outputs(pieces, response);
+  return response;
+}
+
+v1::EncodeImageResponse to_response(const v1::EncodeImageRequest& message, const EncodeImageReply& reply) {
+  auto response = common_response<v1::EncodeImageResponse>(reply);
+  for (const Latents& made : reply.latents) {
+    set_latents(made.means, made, message.format(), *response.add_latents());
+    if (message.deviations())
+      set_latents(made.deviations, made, message.format(), *response.add_deviations());
+  }
+  return response;
+}
+
+v1::DecodeLatentsResponse to_response(const v1::DecodeLatentsRequest& /*message*/,
+                                      const DecodeLatentsReply& reply) {
+  auto response = common_response<v1::DecodeLatentsResponse>(reply);
+  for (const DecodedImage& made : reply.images) {
+    v1::Image& image = *response.add_images();
+    image.set_data(made.bytes);
+    image.set_width(made.width);
+    image.set_height(made.height);
+  }
   return response;
 }
 

@@ -15,6 +15,8 @@ Request to_request(const v1::RerankRequest& message);
 Request to_request(const v1::ClassifyRequest& message);
 Request to_request(const v1::TagRequest& message);
 Request to_request(const v1::GenerateRequest& message);
+Request to_request(const v1::EncodeImageRequest& message);
+Request to_request(const v1::DecodeLatentsRequest& message);
 Request to_request(const v1::TokenizeRequest& message);
 
 EmbedOptions to_options(const v1::EmbedRequest& message);
@@ -22,6 +24,8 @@ RerankOptions to_options(const v1::RerankRequest& message);
 ClassifyOptions to_options(const v1::ClassifyRequest& message);
 TagOptions to_options(const v1::TagRequest& message);
 GenerateOptions to_options(const v1::GenerateRequest& message);
+EncodeImageOptions to_options(const v1::EncodeImageRequest& message);
+DecodeLatentsOptions to_options(const v1::DecodeLatentsRequest& message);
 TokenizeOptions to_options(const v1::TokenizeRequest& message);
 
 // For a reply whose status is ok. Throws as `pack_vectors`, naming the input.
@@ -30,6 +34,9 @@ v1::RerankResponse to_response(const v1::RerankRequest& message, const RerankRep
 v1::ClassifyResponse to_response(const v1::ClassifyRequest& message, const ClassifyReply& reply);
 v1::TagResponse to_response(const v1::TagRequest& message, const TagReply& reply);
 v1::GenerateResponse to_response(const v1::GenerateRequest& message, const GenerateReply& reply);
+v1::EncodeImageResponse to_response(const v1::EncodeImageRequest& message, const EncodeImageReply& reply);
+v1::DecodeLatentsResponse to_response(const v1::DecodeLatentsRequest& message,
+                                      const DecodeLatentsReply& reply);
 v1::TokenizeResponse to_response(const v1::TokenizeRequest& message, const TokenizeReply& reply);
 
 // A stream's next message, if the feed has anything.

@@ -20,6 +20,7 @@ std::string_view ability(TeiTask task) {
 // A reranker classifies too, and a sparse model gives dense vectors, but each yields to a model made for
 // that.
 bool is_stand_in(const ModelInfo& model, TeiTask task) {
+  if (model.serves(Task::kEncodeImage)) return true;  // TEI has no kind of model to describe it as.
   return (task == TeiTask::kPredict && model.tasks.front() != Task::kClassify) ||
          (task == TeiTask::kEmbed && model.sparse);
 }

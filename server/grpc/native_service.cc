@@ -37,6 +37,10 @@ Service native_service() {
                  task("Tag", Method::kTag, call_natively<v1::TagRequest, &Engine::tag>),
                  task("Generate", Method::kGenerate, call_natively<v1::GenerateRequest, &Engine::generate>),
                  task("GenerateStream", Method::kGenerate, generate_stream),
+                 task("EncodeImage", Method::kEncodeImage,
+                      call_natively<v1::EncodeImageRequest, &Engine::encode_image>),
+                 task("DecodeLatents", Method::kDecodeLatents,
+                      call_natively<v1::DecodeLatentsRequest, &Engine::decode_latents>),
                  task("Tokenize", Method::kTokenize, call_natively<v1::TokenizeRequest, &Engine::tokenize>),
                  query("ListModels", list_models)}};
 }

@@ -54,6 +54,12 @@ void Exchange::cancel() {
   for (const EngineCall& call : calls_) call.handle.cancel();
 }
 
+int64_t Exchange::held_bytes() const {
+  int64_t bytes = 0;
+  for (const EngineCall& call : calls_) bytes += call.handle.held_bytes();
+  return bytes;
+}
+
 void Exchange::write_replies() {
   for (const EngineCall& call : calls_) {
     if (const Status& status = call.reply->status; !status.ok()) throw Error(status.code, status.message);

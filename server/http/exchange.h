@@ -91,6 +91,8 @@ class Exchange {
 
   size_t inputs() const { return inputs_; }  // Of the calls so far.
 
+  int64_t held_bytes() const;  // Of the calls that have started; see `CallHandle::held_bytes`.
+
   // Runs `write` in its turn among those.
   void then(std::function<void()> write) { writers_.push_back(std::move(write)); }
 

@@ -24,6 +24,7 @@ constexpr size_t kMostBufferBytes = 64 << 10;  // Which also bounds a chunk's ow
 // Past these, parsing a body or writing a reply takes over a millisecond, and is left to the workers.
 constexpr size_t kLightBodyBytes = 256 << 10;
 constexpr size_t kLightInputs = 64;
+constexpr int64_t kLightResultBytes = 512 << 10;
 
 using RequestParser = http::request_parser<http::string_body>;
 
@@ -278,7 +279,8 @@ class Http1Connection {
     }
     error_ = unsent;
 
-    if (!large_body && exchange.inputs() <= kLightInputs) co_return exchange.finish();
+    if (!large_body && exchange.inputs() <= kLightInputs && exchange.held_bytes() <= kLightResultBytes)
+      co_return exchange.finish();
     HttpResponse response;
     const auto finish = [&] { response = exchange.finish(); };
     co_await run_on_worker(finish);

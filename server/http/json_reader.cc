@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/json/src.hpp>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -118,6 +119,13 @@ int64_t Json::integer(int64_t least, int64_t most) const {
   const std::optional<int64_t> number = *this ? whole_number(*value_, least, most) : std::nullopt;
   if (!number) reject(text("a whole number from {} to {}", least, most));
   return *number;
+}
+
+float Json::number() const {
+  if (!is_number()) reject("a number");
+  const auto value = value_->to_number<double>();
+  if (std::abs(value) > std::numeric_limits<float>::max()) reject("within the range of fp32");
+  return static_cast<float>(value);
 }
 
 // The engine refuses those that its model lacks, with the range.

@@ -31,6 +31,7 @@ class Json {
   std::string_view string() const;  // Valid UTF-8.
   bool boolean() const;
   int64_t integer(int64_t least, int64_t most) const;  // 2.0 passes for 2.
+  float number() const;
   std::vector<int32_t> token_ids() const;
   // The index of the string among `names`, which are in lower case; the string may be in any.
   size_t choice(std::initializer_list<std::string_view> names) const;

@@ -50,6 +50,9 @@ std::vector<Route> native_routes() {
       native_route<v1::TagRequest>("Tag", Method::kTag, &Engine::tag),
       native_route<v1::GenerateRequest>("Generate", Method::kGenerate, &Engine::generate),
       native_route<v1::GenerateRequest>("GenerateStream", Method::kGenerate, &Engine::generate, in_pieces),
+      native_route<v1::EncodeImageRequest>("EncodeImage", Method::kEncodeImage, &Engine::encode_image),
+      native_route<v1::DecodeLatentsRequest>("DecodeLatents", Method::kDecodeLatents,
+                                             &Engine::decode_latents),
       native_route<v1::TokenizeRequest>("Tokenize", Method::kTokenize, &Engine::tokenize),
       list_models_route("POST"),
       list_models_route("GET")};

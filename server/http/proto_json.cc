@@ -5,6 +5,7 @@
 #include <charconv>
 #include <limits>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -20,19 +21,23 @@ using google::protobuf::Message;
 using google::protobuf::Reflection;
 
 // The mapping allows a number in quotes.
-template <typename Integer>
-Integer read_integer(const Json& json) {
+template <typename Number>
+Number read_number(const Json& json) {
   if (json.is_string()) {
     const std::string_view digits = json.string();
-    Integer value = 0;
+    Number value = 0;
     const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
     if (error == std::errc() && end == digits.end()) return value;
   }
-  return json.integer(std::numeric_limits<Integer>::min(), std::numeric_limits<Integer>::max());
+  if constexpr (std::is_same_v<Number, float>) {
+    return json.number();
+  } else {
+    return json.integer(std::numeric_limits<Number>::min(), std::numeric_limits<Number>::max());
+  }
 }
 
 int read_enum(const Json& json, const EnumDescriptor& type) {
-  if (json.is_number()) return read_integer<int32_t>(json);
+  if (json.is_number()) return read_number<int32_t>(json);
   // Every enum begins with PREFIX_UNSPECIFIED, and the other values have that prefix too.
   const size_t prefix = type.value(0)->name().rfind('_') + 1;
   const std::string wanted = json.is_string() ? ascii_lower(json.string()) : "";
@@ -45,13 +50,14 @@ int read_enum(const Json& json, const EnumDescriptor& type) {
   json.reject(names);
 }
 
-std::string read_bytes(const Json& json) {
+std::string read_bytes(const Json& json, bool is_file) {
   std::string_view encoded = json.string();
   // What a browser makes of a file: "data:image/png;base64,...".
   if (encoded.starts_with("data:")) encoded.remove_prefix(encoded.find(',') + 1);
   std::string bytes;
   if (!absl::Base64Unescape(encoded, &bytes) && !absl::WebSafeBase64Unescape(encoded, &bytes)) {
-    json.reject("a file's contents in base64 (the server opens no URL or path)");
+    json.reject(is_file ? "a file's contents in base64 (the server opens no URL or path)"
+                        : "bytes in base64");
   }
   return bytes;
 }
@@ -69,17 +75,20 @@ void read_value(const Json& json, const FieldDescriptor* field, Message* message
                           *(add ? access.AddMessage(message, field) : access.MutableMessage(message, field)));
     case FieldDescriptor::TYPE_STRING:
     case FieldDescriptor::TYPE_BYTES: {
-      std::string bytes =
-          field->type() == FieldDescriptor::TYPE_BYTES ? read_bytes(json) : std::string(json.string());
+      std::string bytes = field->type() == FieldDescriptor::TYPE_BYTES
+                              ? read_bytes(json, field->name() == "image")
+                              : std::string(json.string());
       if (add) return access.AddString(message, field, std::move(bytes));
       return access.SetString(message, field, std::move(bytes));
     }
     case FieldDescriptor::TYPE_BOOL:
       return store(&Reflection::AddBool, &Reflection::SetBool, json.boolean());
     case FieldDescriptor::TYPE_INT32:
-      return store(&Reflection::AddInt32, &Reflection::SetInt32, read_integer<int32_t>(json));
+      return store(&Reflection::AddInt32, &Reflection::SetInt32, read_number<int32_t>(json));
     case FieldDescriptor::TYPE_UINT32:
-      return store(&Reflection::AddUInt32, &Reflection::SetUInt32, read_integer<uint32_t>(json));
+      return store(&Reflection::AddUInt32, &Reflection::SetUInt32, read_number<uint32_t>(json));
+    case FieldDescriptor::TYPE_FLOAT:
+      return store(&Reflection::AddFloat, &Reflection::SetFloat, read_number<float>(json));
     case FieldDescriptor::TYPE_ENUM:
       return store(&Reflection::AddEnumValue, &Reflection::SetEnumValue,
                    read_enum(json, *field->enum_type()));

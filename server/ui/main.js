@@ -1,6 +1,6 @@
 // Connects to the server, and runs the chosen task on the chosen model.
 
-import { call, stream, useKey } from "./api.js";
+import { call, useKey } from "./api.js";
 import { byId, choice, count, duration, element } from "./dom.js";
 import { acceptImages, base64Of, chosenImages } from "./images.js";
 import { refreshKernels } from "./kernels.js";
@@ -38,7 +38,10 @@ function chooseModel(chosen) {
   model = chosen;
   const tasks = tasksOf(model);
   const tab = (one) =>
-    choice({ group: "task", checked: one === tasks[0], onChoose: () => chooseTask(one) }, one.method);
+    choice(
+      { group: "task", checked: one === tasks[0], onChoose: () => chooseTask(one) },
+      one.title ?? one.method,
+    );
   byId("tasks").replaceChildren(...tasks.map(tab));
   const prompts = Object.keys(model.prompts ?? {}).map((name) => new Option(name, name));
   const usual = new Option(model.defaultPromptName ? `Default (${model.defaultPromptName})` : "Default");
@@ -75,17 +78,13 @@ async function run() {
     const sent = await Promise.all(inputs.map(asMessage));
     const request = { model: model.name, ...task.request(sent, task.query) };
     if (!task.unprompted && byId("prompt").selectedIndex > 0) request.promptName = byId("prompt").value;
-    const messages = task.join
-      ? stream(`${task.method}Stream`, request, signal)
-      : [call(task.method, request, signal)];
-    let reply = {};
-    for await (const message of messages) {
+    let reply;
+    for await (reply of task.replies?.(request, signal) ?? [call(task.method, request, signal)]) {
       if (signal.aborted) return;
-      reply = task.join?.(reply, message) ?? message;
       const shown = task.show({ results: task.results(reply), inputs, reply, model });
       byId("result").replaceChildren(element("div", {}, shown));
     }
-    if (!reply.timings) throw new Error("The reply broke off.");
+    if (!reply?.timings) throw new Error("The reply broke off.");
     byId("status").textContent = summary(task.results(reply), reply);
     refreshKernels(model);
   } catch (error) {

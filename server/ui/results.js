@@ -89,6 +89,26 @@ export function showGenerations({ results, inputs }) {
   });
 }
 
+function pngUrl(base64) {
+  const bytes = Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+  return URL.createObjectURL(new Blob([bytes], { type: "image/png" }));
+}
+
+export function showRoundTrips({ results, inputs, reply }) {
+  const figure = (image, caption) => element("figure", {}, image, element("figcaption", {}, note(caption)));
+  return results.map(({ data }, i) => {
+    const { channels, height, width } = reply.latents[i];
+    const decoded = element("img", { src: pngUrl(data), alt: "The decoded image" });
+    decoded.addEventListener("load", () => URL.revokeObjectURL(decoded.src));
+    return element(
+      "div",
+      { class: "round-trip" },
+      figure(element("img", { src: inputs[i].url, alt: "The original" }), isolated(inputs[i].name)),
+      figure(decoded, `From latents of ${channels} × ${height} × ${width}`),
+    );
+  });
+}
+
 export function showTokens({ results: [{ tokens = [] }] }) {
   const item = ({ text = "", id = 0, special }, i) =>
     element("li", special ? { class: "special" } : { "--hue": hue(i) }, isolated(text), note(id));

@@ -1,20 +1,31 @@
 // What each method asks of the user, what it sends, and what shows its reply.
 
+import { call, stream } from "./api.js";
 import { reads } from "./models.js";
 import {
-  showClassifications, showEmbeddings, showEntities, showGenerations, showRanks, showTokens,
+  showClassifications, showEmbeddings, showEntities, showGenerations, showRanks, showRoundTrips, showTokens,
 } from "./results.js";
 
-// The reply so far, with a stream's next message added.
-function joinPieces({ outputs = [] }, next) {
-  for (const piece of next.outputs) {
-    outputs[piece.index] = { ...piece, text: (outputs[piece.index]?.text ?? "") + piece.text };
+async function* generate(request, signal) {
+  const outputs = [];
+  for await (const next of stream("GenerateStream", request, signal)) {
+    for (const piece of next.outputs) {
+      outputs[piece.index] = { ...piece, text: (outputs[piece.index]?.text ?? "") + piece.text };
+    }
+    yield { ...next, outputs };
   }
-  return { ...next, outputs };
+}
+
+async function* roundTrip(request, signal) {
+  const { latents, timings } = await call("EncodeImage", request, signal);
+  const decoded = await call("DecodeLatents", { model: request.model, latents }, signal);
+  const tokenCount = (i) => latents[i].width * latents[i].height;
+  const images = decoded.images.map((image, i) => ({ ...image, tokenCount: tokenCount(i) }));
+  yield { latents, images, timings: { totalSeconds: timings.totalSeconds + decoded.timings.totalSeconds } };
 }
 
 // `text` and `query` start as examples, and then keep what is typed. With `lines`, each line is an input.
-// With `join`, the method's stream is called, and the reply is shown as it grows.
+// `replies` takes the place of one call of the method, and each that it gives is shown over the last.
 const TASKS = [
   {
     method: "Generate",
@@ -22,7 +33,7 @@ const TASKS = [
     text: "translate English to German: The ferry leaves at dawn.\ntranslate English to French: It is cold.",
     lines: true,
     request: (inputs) => ({ inputs }),
-    join: joinPieces,
+    replies: generate,
     results: (reply) => reply.outputs,
     show: showGenerations,
   },
@@ -66,6 +77,16 @@ const TASKS = [
     show: showEntities,
   },
   {
+    method: "EncodeImage",
+    title: "Encode and decode",
+    text: "",
+    images: true,
+    request: (inputs) => ({ inputs, format: "fp32_bytes" }),
+    replies: roundTrip,
+    results: (reply) => reply.images,
+    show: showRoundTrips,
+  },
+  {
     method: "Tokenize",
     label: "Text to tokenize",
     text: "Unbelievably, the café isn't open until 7:30.",
@@ -76,7 +97,6 @@ const TASKS = [
 ];
 
 export function tasksOf(model) {
-  return TASKS.filter(({ method }) =>
-    method === "Tokenize" ? reads(model, "TEXT") : model.tasks.includes(`TASK_${method.toUpperCase()}`),
-  );
+  const serves = (method) => model.tasks.includes(`TASK${method.replace(/[A-Z]/g, "_$&").toUpperCase()}`);
+  return TASKS.filter(({ method }) => (method === "Tokenize" ? reads(model, "TEXT") : serves(method)));
 }

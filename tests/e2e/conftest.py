@@ -85,7 +85,7 @@ def remember(pytestconfig, tmp_path_factory):
     """`remember(key, compute)`: a reference's array, kept between runs while the libraries stay the same."""
     cache = getattr(pytestconfig, "cache", None)
     folder = cache.mkdir("references") if cache else tmp_path_factory.mktemp("references")
-    libraries = ("torch", "transformers", "sentence-transformers", "pillow")
+    libraries = ("torch", "transformers", "sentence-transformers", "diffusers", "pillow")
     versions = [importlib.metadata.version(name) for name in libraries]
 
     def recall(key, compute):

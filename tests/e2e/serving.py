@@ -73,6 +73,8 @@ def as_input(value):
 def request(method, inputs, **fields):
     if method == "Rerank":
         return messages().RerankRequest(texts=inputs, **fields)
+    if method == "DecodeLatents":
+        return messages().DecodeLatentsRequest(latents=inputs, **fields)
     return getattr(messages(), f"{method}Request")(inputs=[as_input(value) for value in inputs], **fields)
 
 

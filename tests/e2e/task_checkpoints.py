@@ -46,6 +46,22 @@ def write_generator(folder, **settings):
     return model, tokenizer
 
 
+def write_autoencoder(folder, **settings):
+    """Returns an AutoencoderKL whose latents stand for 4 by 4 pixels."""
+    import diffusers
+
+    torch.manual_seed(0)
+    blocks = {
+        f"{way.lower()}_block_types": [f"{way}{part}Block2D"] * 3
+        for way, part in [("Down", "Encoder"), ("Up", "Decoder")]
+    }
+    model = diffusers.AutoencoderKL(
+        block_out_channels=[8, 16, 16], norm_num_groups=4, **blocks, **settings
+    ).eval()
+    model.save_pretrained(folder)
+    return model
+
+
 def write_qwen3_reranker(folder):
     tokenizer = write_tokenizer("qwen3-reranker", folder)
     config = transformers.Qwen3Config(

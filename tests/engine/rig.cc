@@ -114,6 +114,16 @@ Pending<GenerateReply> Rig::begin(Request request, const GenerateOptions& option
   return begin_call(*engine_, &Engine::generate, std::move(request), options);
 }
 
+Pending<EncodeImageReply> Rig::begin(Request request, const EncodeImageOptions& options) {
+  start();
+  return begin_call(*engine_, &Engine::encode_image, std::move(request), options);
+}
+
+Pending<DecodeLatentsReply> Rig::begin(Request request, const DecodeLatentsOptions& options) {
+  start();
+  return begin_call(*engine_, &Engine::decode_latents, std::move(request), options);
+}
+
 EmbedReply Rig::embed(Request request, const EmbedOptions& options) {
   return begin(std::move(request), options).reply.get();
 }

@@ -48,6 +48,8 @@ class Rig final : private EngineObserver {
   Pending<EmbedReply> begin(Request request, const EmbedOptions& options);
   Pending<ClassifyReply> begin(Request request, const ClassifyOptions& options);
   Pending<GenerateReply> begin(Request request, const GenerateOptions& options);
+  Pending<EncodeImageReply> begin(Request request, const EncodeImageOptions& options);
+  Pending<DecodeLatentsReply> begin(Request request, const DecodeLatentsOptions& options);
   EmbedReply embed(Request request, const EmbedOptions& options = {});
   ClassifyReply classify(Request request, const ClassifyOptions& options = {});
   RerankReply rerank(Request request, const RerankOptions& options = {});

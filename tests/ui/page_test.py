@@ -158,6 +158,19 @@ def test_shows_generated_text_as_it_comes(tab, bin_dir, folders):
     expect(tab.locator("#error")).to_contain_text("unavailable: ")
 
 
+def test_shows_an_image_beside_what_an_autoencoder_makes_of_it(tab, bin_dir, tmp_path):
+    from task_checkpoints import write_autoencoder
+
+    write_autoencoder(tmp_path / "vae")
+    with Server(bin_dir / "fuseline", tmp_path / "vae", "--max-vae-pixels", 4096) as server:
+        tab.goto(f"{server.url}/ui")
+        expect(tab.locator("#models")).to_contain_text("up to 4,096 pixels")
+        send_file(tab, "drop", MARKUP, encoded(picture(62, 40), "PNG"))
+        assert run(tab) == ""
+        assert texts(tab, "figcaption") == [MARKUP, "From latents of 4 \u00d7 10 \u00d7 15"]
+        expect(tab.get_by_alt_text("The decoded image")).to_have_js_property("naturalWidth", 60)
+
+
 def test_works_behind_a_proxy_that_strips_a_prefix(tab, server):
     def forward(route):
         if "/prefix/" not in route.request.url:

@@ -15,17 +15,29 @@ import numpy as np
 from . import _tasks as tasks
 from ._connection import Connection
 from ._errors import InputError
-from ._inputs import Input, One, as_many, is_one, prepare, text_or_ids
+from ._inputs import Input, One, as_many, is_one, is_one_latent, prepare, text_or_ids
 from ._options import (
     ClassifyOptions,
+    DecodeLatentsOptions,
     EmbedOptions,
     GenerateOptions,
+    LatentOptions,
     Options,
     RerankOptions,
     TokenizeOptions,
     VectorOptions,
 )
-from ._results import Array, Classification, Generation, Model, Rank, SparseVector, Tagging, Tokenization
+from ._results import (
+    Array,
+    Classification,
+    Generation,
+    LatentDistribution,
+    Model,
+    Rank,
+    SparseVector,
+    Tagging,
+    Tokenization,
+)
 from ._run import Run
 from ._tasks import R, Task
 
@@ -146,6 +158,32 @@ class AsyncClient(Connection):
                         yield piece
                 await woken.wait()
                 woken.clear()
+
+    @overload
+    async def encode_image(self, images: One, **options: Unpack[LatentOptions]) -> Array: ...
+    @overload
+    async def encode_image(self, images: Many, **options: Unpack[LatentOptions]) -> list[Array]: ...
+    async def encode_image(self, images: Any, **options: Unpack[LatentOptions]) -> Any:
+        """For each image, the mean of its latents: [channels, height, width]."""
+        return await self._shaped(tasks.encode_image(options), images)
+
+    @overload
+    async def latent_distribution(
+        self, images: One, **options: Unpack[LatentOptions]
+    ) -> LatentDistribution: ...
+    @overload
+    async def latent_distribution(
+        self, images: Many, **options: Unpack[LatentOptions]
+    ) -> list[LatentDistribution]: ...
+    async def latent_distribution(self, images: Any, **options: Unpack[LatentOptions]) -> Any:
+        """The same with their standard deviations, for sampling."""
+        return await self._shaped(tasks.latent_distribution(options), images)
+
+    async def decode_latents(self, latents: Any, **options: Unpack[DecodeLatentsOptions]) -> Any:
+        """For each array or tensor of [channels, height, width], a file's bytes, or with "rgb" its pixels."""
+        one = is_one_latent(latents)
+        images = await self._all(tasks.decode_latents(options), [latents] if one else latents)
+        return images[0] if one else images
 
     @overload
     async def tokenize(self, inputs: One, **options: Unpack[TokenizeOptions]) -> Tokenization: ...

@@ -14,17 +14,29 @@ import numpy as np
 from . import _tasks as tasks
 from ._connection import Connection
 from ._errors import InputError
-from ._inputs import Input, One, as_many, is_one, prepare, text_or_ids
+from ._inputs import Input, One, as_many, is_one, is_one_latent, prepare, text_or_ids
 from ._options import (
     ClassifyOptions,
+    DecodeLatentsOptions,
     EmbedOptions,
     GenerateOptions,
+    LatentOptions,
     Options,
     RerankOptions,
     TokenizeOptions,
     VectorOptions,
 )
-from ._results import Array, Classification, Generation, Model, Rank, SparseVector, Tagging, Tokenization
+from ._results import (
+    Array,
+    Classification,
+    Generation,
+    LatentDistribution,
+    Model,
+    Rank,
+    SparseVector,
+    Tagging,
+    Tokenization,
+)
 from ._run import Run
 from ._tasks import R, Task
 
@@ -131,6 +143,30 @@ class Client(Connection):
                     yield from tasks.generations(reply)
                 woken.wait()
                 woken.clear()
+
+    @overload
+    def encode_image(self, images: One, **options: Unpack[LatentOptions]) -> Array: ...
+    @overload
+    def encode_image(self, images: Iterable[Input], **options: Unpack[LatentOptions]) -> list[Array]: ...
+    def encode_image(self, images: Any, **options: Unpack[LatentOptions]) -> Any:
+        """For each image, the mean of its latents: [channels, height, width]."""
+        return self._shaped(tasks.encode_image(options), images)
+
+    @overload
+    def latent_distribution(self, images: One, **options: Unpack[LatentOptions]) -> LatentDistribution: ...
+    @overload
+    def latent_distribution(
+        self, images: Iterable[Input], **options: Unpack[LatentOptions]
+    ) -> list[LatentDistribution]: ...
+    def latent_distribution(self, images: Any, **options: Unpack[LatentOptions]) -> Any:
+        """The same with their standard deviations, for sampling."""
+        return self._shaped(tasks.latent_distribution(options), images)
+
+    def decode_latents(self, latents: Any, **options: Unpack[DecodeLatentsOptions]) -> Any:
+        """For each array or tensor of [channels, height, width], a file's bytes, or with "rgb" its pixels."""
+        one = is_one_latent(latents)
+        images = self._all(tasks.decode_latents(options), [latents] if one else latents)
+        return images[0] if one else images
 
     @overload
     def tokenize(self, inputs: One, **options: Unpack[TokenizeOptions]) -> Tokenization: ...

@@ -124,6 +124,26 @@ def encode_input(value: Any) -> Encoded:
     )
 
 
+def is_one_latent(value: object) -> bool:
+    return getattr(value, "ndim", None) == 3
+
+
+def encode_latents(value: Any) -> Encoded:
+    if hasattr(value, "detach"):  # A tensor of PyTorch, which may be on a GPU, or in bfloat16.
+        value = value.detach().cpu().float().numpy()
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise Unusable(f" is no array: {error}") from None
+    if array.ndim == 4 and len(array) == 1:
+        array = array[0]
+    if array.ndim != 3 or array.dtype.kind not in "fiu":
+        found = f"of {array.dtype} and shape {list(array.shape)}" if array.ndim else _describe(value)
+        raise Unusable(f" is {found}, but must be numbers of shape [channels, height, width]")
+    data = array.astype("<f4").tobytes()
+    return Encoded(dict(zip(("channels", "height", "width"), array.shape), data=data), len(data))
+
+
 def prepare(encode: Callable[[Any], Encoded], index: int, value: Any) -> Encoded | InputError:
     try:
         return encode(value.as_py() if hasattr(value, "as_py") else value)  # Arrow wraps its elements.

@@ -41,6 +41,16 @@ class GenerateOptions(PromptOptions, total=False):
     max_new_tokens: int | None
 
 
+class LatentOptions(TypedDict, total=False):
+    model: str | None
+    unscaled: bool | None
+
+
+class DecodeLatentsOptions(LatentOptions, total=False):
+    format: Literal["png", "jpeg", "rgb"] | None
+    jpeg_quality: int | None
+
+
 class TokenizeOptions(PromptOptions, total=False):
     add_special_tokens: bool | None
 
@@ -52,6 +62,7 @@ FORMATS = {
     "int8": "VECTOR_FORMAT_INT8_BYTES",
     "binary": "VECTOR_FORMAT_BINARY",
 }
+IMAGE_FORMATS = {"png": "IMAGE_FORMAT_PNG", "jpeg": "IMAGE_FORMAT_JPEG", "rgb": "IMAGE_FORMAT_RGB"}
 
 
 def check_text(name: str, value: object) -> object:
@@ -83,11 +94,13 @@ def request_fields(options: Any, allowed: type) -> dict[str, Any]:
             continue
         if name == "truncation":
             fields[name] = _choose(name, value, TRUNCATIONS)
+        elif name == "format":
+            fields[name] = _choose(name, str(value).lower().replace("jpg", "jpeg"), IMAGE_FORMATS)
         elif name == "dtype":
             fields["format"] = _choose(
                 name, value if isinstance(value, str) else np.dtype(value).name, FORMATS
             )
-        elif name in ("dimensions", "top_n", "top_k", "max_new_tokens"):
+        elif name in ("dimensions", "top_n", "top_k", "max_new_tokens", "jpeg_quality"):
             fields[name] = check_count(name, value)
         elif name in ("model", "prompt", "prompt_name"):
             fields[name] = check_text(name, value)

@@ -80,6 +80,14 @@ class Generation:
     truncated: bool
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class LatentDistribution:
+    """Both are [channels, height, width]. A sample is `mean + deviation * noise`."""
+
+    mean: NDArray[np.float32]
+    deviation: NDArray[np.float32]
+
+
 @dataclass(frozen=True, slots=True)
 class Token:
     """It came from `input.encode()[start_byte:end_byte]`."""

@@ -8,13 +8,14 @@ import numpy as np
 
 from . import _options as opts
 from ._errors import Error
-from ._inputs import Encoded, encode_input, encode_text
+from ._inputs import Encoded, encode_input, encode_latents, encode_text
 from ._results import (
     Array,
     Classification,
     Entity,
     Generation,
     Label,
+    LatentDistribution,
     Model,
     Plan,
     PlanPart,
@@ -160,6 +161,35 @@ def generate(options: opts.GenerateOptions) -> Task[Generation]:
 def generate_stream(options: opts.GenerateOptions) -> Task[Stream]:
     """For one input."""
     return Task("GenerateStream", opts.request_fields(options, opts.GenerateOptions), lambda stream: [stream])
+
+
+def _latents(one: Any) -> Array:
+    return np.frombuffer(one.data, "<f4").reshape(one.channels, one.height, one.width).copy()
+
+
+def encode_image(options: opts.LatentOptions) -> Task[Array]:
+    fields = {"format": _FLOATS} | opts.request_fields(options, opts.LatentOptions)
+    return Task("EncodeImage", fields, lambda reply: [_latents(one) for one in reply.latents])
+
+
+def latent_distribution(options: opts.LatentOptions) -> Task[LatentDistribution]:
+    def read(reply: Any) -> list[LatentDistribution]:
+        return [LatentDistribution(*map(_latents, both)) for both in zip(reply.latents, reply.deviations)]
+
+    return Task("EncodeImage", encode_image(options).fields | {"deviations": True}, read)
+
+
+def decode_latents(options: opts.DecodeLatentsOptions) -> Task[Any]:
+    fields = opts.request_fields(options, opts.DecodeLatentsOptions)
+
+    def image(one: Any) -> Any:
+        if fields.get("format") != opts.IMAGE_FORMATS["rgb"]:
+            return one.data
+        return np.frombuffer(one.data, np.uint8).reshape(one.height, one.width, 3).copy()
+
+    return Task(
+        "DecodeLatents", fields, lambda reply: [image(one) for one in reply.images], "latents", encode_latents
+    )
 
 
 def tokenize(options: opts.TokenizeOptions) -> Task[Tokenization]:
