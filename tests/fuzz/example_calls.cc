@@ -62,6 +62,15 @@ std::vector<ExampleCall> native_calls() {
       {"Tag", R"({"inputs": [{"text": "Blue 語 river"}], "token_logits": true})"},
       {"Tokenize",
        R"({"model": "embedder", "inputs": [{"text": "a \"cat\"\n"}], "add_special_tokens": false})"},
+      {"Generate", R"({"inputs": [{"text": "a cat"}, {"tokens": {"ids": [6, 7]}}], "max_new_tokens": 3})"},
+      {"GenerateStream", R"({"model": "writer", "inputs": [{"text": "river"}, {"text": ""}, {"text": "door"}],
+          "maxNewTokens": 5, "prompt": "query: ", "truncation": "TRUNCATION_NONE"})"},
+      {"EncodeImage",
+       text(R"({{"inputs": [{{"image": "{}"}}], "format": 3, "deviations": true}})", base64_jpeg())},
+      {"DecodeLatents", R"({"latents": [{"channels": 4, "height": 1, "width": 2,
+          "values": [0.5, -1, 2e-3, 0, 1, "3", -0.25, 8]}], "format": "IMAGE_FORMAT_JPEG", "jpeg_quality": 50})"},
+      {"DecodeLatents", R"({"model": "vae", "latents": [{"height": 1, "width": 1, "data": "ADwAvAA4AAA=",
+          "format": "VECTOR_FORMAT_FP16_BYTES"}], "unscaled": true})"},
       {"ListModels", "{}"},
   });
 }
@@ -149,7 +158,9 @@ std::map<std::string, tiny::Folder> example_models() {
   write_with_labels(models["ranker"], "Sequence", {{"0", R"("fit")"}});
   write_sparse(models["sparse"]);
   write_with_labels(models["tagger"], "Token", {{"0", R"("B-PLACE")"}, {"1", R"("I-PLACE")"}});
+  tiny::write_autoencoder(models["vae"]);
   tiny::write_vit(models["vit"]);
+  tiny::write_t5(models["writer"]);
   return models;
 }
 
@@ -164,6 +175,9 @@ std::vector<ExampleCall> invalid_calls() {
   std::vector<ExampleCall> calls = natively({
       {"Embed", R"({"model": "nobody", "inputs": [{"text": "cat"}]})"},
       {"Embed", R"({"model": "embedder", "inputs": [{"text": "cat"}, {"tokens": {"ids": [99]}}]})"},
+      {"Generate", R"({"inputs": [{"text": "cat"}], "max_new_tokens": 1000})"},
+      {"GenerateStream", R"({"inputs": [{"text": "cat"}, {"tokens": {"ids": [99]}}]})"},
+      {"DecodeLatents", R"({"latents": [{"height": 1, "width": 1, "values": [0, 0, "NaN", 0]}]})"},
       {"Classify",
        text(R"({{"model": "vit", "inputs": [{{"image": "{}"}}]}})", base64_jpeg().substr(0, 480))},
   });

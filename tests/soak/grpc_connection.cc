@@ -1,6 +1,8 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 
+#include <algorithm>
+
 #include "tests/soak/connections.h"
 
 namespace fuseline::soak {
@@ -67,7 +69,10 @@ Ending GrpcConnection::call(const fuzz::ExampleCall& example, const Plan& plan) 
   stream->Finish(&status, this);
   succeeds();
 
-  const int expected = fuzz::grpc_method(example.path).server_streaming() ? plan.messages : 1;
+  const google::protobuf::MethodDescriptor& method = fuzz::grpc_method(example.path);
+  const int expected = method.server_streaming() ? plan.messages : 1;
+  // One request may have any number of replies.
+  if (method.server_streaming() && !method.client_streaming()) replies = std::min(replies, 1);
   // gRPC may drop replies that came just before the client left.
   const bool lost = status.ok() && replies < expected && plan.leaving == Leaving::kNever;
   if (lost || replies > expected) return {Outcome::kBroken, text("{} replies, not {}", replies, expected)};

@@ -75,6 +75,10 @@ std::string HttpConnection::receive_response() const {
   std::string response;
   while (response.find("\r\n\r\n") == std::string::npos) receive_more(response);
   const std::string head = ascii_lower(response.substr(0, response.find("\r\n\r\n") + 4));
+  if (head.find(kLength) == std::string::npos) {
+    while (!response.ends_with("\r\n0\r\n\r\n")) receive_more(response);  // The last chunk.
+    return response;
+  }
   const size_t size = head.size() + std::stoul(head.substr(head.find(kLength) + kLength.size()));
   while (response.size() < size) receive_more(response);
   if (response.size() > size) fail(Code::kInternal, "an HTTP call got more than its answer: {}", response);
