@@ -105,7 +105,7 @@ void measure_attention(BenchSuite& suite, Normals& normals, AttentionSize size) 
 void measure_add_rms_norm(BenchSuite& suite, Normals& normals, int rows, int columns) {
   constexpr int kSets = 16;
   const std::string name = text("add-rmsnorm {}x{}", rows, columns);
-  if (suite.device().kind != DeviceKind::kCuda || !suite.selects(name)) return;
+  if (!is_gpu(suite.device().kind) || !suite.selects(name)) return;
 
   Workbench bench(suite.device().index, suite.precision());
   const int64_t elements = int64_t{rows} * columns;
@@ -128,7 +128,7 @@ void measure_byte_product(BenchSuite& suite, Normals& normals, LinearSize size, 
   const auto [rows, outputs, inputs] = size;
   const std::string name =
       text("{}linear-{} {}x{}x{}", fused ? "" : "unfused-", byte_type_name(type), rows, outputs, inputs);
-  if (suite.device().kind != DeviceKind::kCuda || std::ranges::count(suite.info().byte_types, type) == 0 ||
+  if (!is_gpu(suite.device().kind) || std::ranges::count(suite.info().byte_types, type) == 0 ||
       !suite.selects(name))
     return;
 
@@ -147,7 +147,7 @@ void measure_byte_product(BenchSuite& suite, Normals& normals, LinearSize size, 
 void measure_norm_to_bytes(BenchSuite& suite, Normals& normals, int rows, int columns, bool fused) {
   constexpr int kSets = 16;
   const std::string name = text("{}layernorm-quantize {}x{}", fused ? "" : "unfused-", rows, columns);
-  if (suite.device().kind != DeviceKind::kCuda || !suite.selects(name)) return;
+  if (!is_gpu(suite.device().kind) || !suite.selects(name)) return;
 
   Workbench bench(suite.device().index, suite.precision());
   const std::vector<float> in = normals.values(int64_t{rows} * columns);

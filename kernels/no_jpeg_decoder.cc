@@ -5,7 +5,8 @@
 namespace fuseline {
 
 std::unique_ptr<GpuJpegDecoder> open_jpeg_decoder(const Device& device) {
-  if (device.kind != DeviceKind::kCuda) fail(Code::kUnsupported, "the device is no GPU");
+  if (!is_gpu(device.kind)) fail(Code::kUnsupported, "the device is no GPU");
+  if (device.kind != DeviceKind::kCuda) fail(Code::kUnsupported, "nvJPEG needs an NVIDIA GPU");
   fail(Code::kUnsupported, "this build was made without nvjpeg.h");
 }
 

@@ -14,6 +14,6 @@ function(fuseline_test layer)
   gtest_discover_tests(${layer}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()
 
-foreach(layer base kernels hub preprocess models quantize scheduler engine server fuzz soak)
+foreach(layer base kernels hub preprocess models quantize scheduler engine server fuzz soak emulator)
   add_subdirectory(${layer})
 endforeach()

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "kernels/cuda/device.h"
-#include "kernels/cuda/gemm.h"
-#include "kernels/cuda/weights.h"
+#include "kernels/gpu/gemm.h"
+#include "kernels/gpu/host/weights.h"
 
 namespace fuseline {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "kernels/cuda/workbench.h"
+#include "kernels/gpu/host/workbench.h"
 #include "kernels/include/backend.h"
 
 namespace fuseline {

@@ -47,6 +47,7 @@ Gpu describe_gpu(int index, const Hardware& hardware, CudaKernels kernels) {
   if (code >= kFirstWithFp8) info.byte_types.push_back(ByteType::kFp8);
   return {std::move(info),
           {.path = hopper ? Path::kSm90 : Path::kSm80,
+           .lanes = kLanes,
            .multiprocessors = multiprocessors,
            .shared_bytes = shared_bytes}};
 }
@@ -64,5 +65,7 @@ Gpu select_gpu(int index, CudaKernels kernels) {
   gpu.info.software = software_versions() + text(" for sm_{}", hardware.code);
   return gpu;
 }
+
+int lanes_of_current_gpu() { return kLanes; }
 
 }  // namespace fuseline::gpu

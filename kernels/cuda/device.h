@@ -1,8 +1,8 @@
-// What this build can run on one GPU.
+// What this build can run on one NVIDIA GPU.
 #pragma once
 
-#include "kernels/gpu/launch.h"
-#include "kernels/include/backend.h"
+#include "kernels/cuda/launch.h"
+#include "kernels/gpu/device.h"
 
 namespace fuseline::gpu {
 
@@ -15,16 +15,8 @@ struct Hardware {
   int shared_bytes = 0;  // Of each.
 };
 
-struct Gpu {
-  DeviceInfo info;
-  Launch launch;  // With the fields that describe the GPU.
-};
-
 // Throws kUnsupported if this build has no kernels for it. Needs no driver.
 Gpu describe_gpu(int index, const Hardware& hardware, CudaKernels kernels);
-
-// Describes a GPU of this machine, and makes it the thread's current one.
-Gpu select_gpu(int index, CudaKernels kernels = CudaKernels::kAuto);
 
 // `Hardware::code` of the current GPU.
 int capability_of_code();

@@ -2,12 +2,14 @@
 #include <filesystem>
 
 #include "base/status.h"
-#include "kernels/cuda/backend.h"
 #include "kernels/cuda/device.h"
+#include "kernels/gpu/backend.h"
 
 namespace fuseline {
 
-GpuCount count_cuda_gpus() {
+std::optional<DeviceKind> built_gpu_kind() { return DeviceKind::kCuda; }
+
+GpuCount count_gpus() {
   int count = 0;
   const cudaError_t result = cudaGetDeviceCount(&count);
   if (result == cudaSuccess && count > 0) return {.count = count};
@@ -41,6 +43,6 @@ GpuCount count_cuda_gpus() {
        cudaGetErrorString(result));
 }
 
-void require_usable_cuda_gpu(int index) { gpu::select_gpu(index); }
+void require_usable_gpu(int index) { gpu::select_gpu(index); }
 
 }  // namespace fuseline

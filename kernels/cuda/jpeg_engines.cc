@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "kernels/cuda/image_staging.h"
+#include "kernels/gpu/host/image_staging.h"
 #include "kernels/include/jpeg_decoder.h"
 
 namespace fuseline::gpu {

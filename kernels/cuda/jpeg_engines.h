@@ -5,9 +5,9 @@
 #include <span>
 #include <string_view>
 
+#include "kernels/cuda/jpeg_colour.h"
 #include "kernels/cuda/nvjpeg_library.h"
-#include "kernels/cuda/runtime.h"
-#include "kernels/gpu/jpeg_colour.h"
+#include "kernels/gpu/host/runtime.h"
 #include "kernels/resample.h"
 
 namespace fuseline::gpu {

@@ -1,5 +1,8 @@
 #include "kernels/cuda/paths.h"
 
+#include "base/status.h"
+#include "kernels/gpu/dense_attention.h"
+
 namespace fuseline::gpu {
 
 #ifdef FUSELINE_SM90
@@ -22,6 +25,15 @@ void attention(const Launch& launch, const AttentionArgs& args) {
     if (launch.path == Path::kSm90) return sm90::attention(launch, args);
   }
   sm80::attention(launch, args);
+}
+
+void dense_attention(const Launch& /*launch*/, const FuselineAttention& /*op*/) {
+  fail(Code::kUnsupported, "attention: only a build for HIP has a kernel for a caller's own tensors");
+}
+
+void attention_gradients(const Launch& /*launch*/, const FuselineAttention& /*op*/,
+                         const FuselineAttentionGradients& /*gradients*/) {
+  fail(Code::kUnsupported, "attention: only a build for HIP has kernels for its gradients");
 }
 
 }  // namespace fuseline::gpu

@@ -1,8 +1,8 @@
 // The two sets of tensor-core kernels. Both take the same arguments, weights and memory.
 #pragma once
 
-#include "kernels/cuda/attention.h"
-#include "kernels/cuda/gemm.h"
+#include "kernels/gpu/attention.h"
+#include "kernels/gpu/gemm.h"
 
 namespace fuseline::gpu {
 

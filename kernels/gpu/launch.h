@@ -1,13 +1,12 @@
 // What every GPU op takes. An op is a function of a `Launch` and raw device pointers; it only enqueues work.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstdint>
 #include <span>
 #include <string_view>
 
 #include "base/dtype.h"
+#include "kernels/gpu/vendor.h"
 #include "kernels/include/chooser.h"
 
 namespace fuseline::gpu {
@@ -26,17 +25,14 @@ constexpr Integer round_up(Integer value, Integer step) {
   return ceil_div(value, step) * step;
 }
 
-// Which kernels run the products: Hopper's own, or those for every GPU since Ampere.
-enum class Path : uint8_t { kSm80, kSm90 };
-
-// Compute capabilities, as 89 for 8.9.
-constexpr int kFirstWithFp8 = 89;
-constexpr int kFirstWithChaining = 90;
+// Which kernels run the products: those for every GPU since Ampere, Hopper's own, or AMD's.
+enum class Path : uint8_t { kSm80, kSm90, kAmd };
 
 struct Launch {
-  cudaStream_t stream = nullptr;
+  StreamHandle stream = nullptr;
   DType type = DType::kF16;
   Path path = Path::kSm80;
+  int lanes = 0;  // Of a warp, which AMD calls a wave.
   int multiprocessors = 0;
   int shared_bytes = 0;  // Of a multiprocessor.
   // The kernel may start, and fetch its weights, while the one before it still runs, where a GPU can do that.
@@ -70,8 +66,6 @@ struct LiveCount {
   int most = 0;
 };
 
-constexpr int kReservedBytes = 1024;  // Of shared memory, which the system takes for each block.
-
 struct Grid {
   int blocks = 1;
   int threads = 0;
@@ -80,10 +74,5 @@ struct Grid {
   int rows_of_threads = 1;
   int rows_of_blocks = 1;
 };
-
-void enqueue_kernel(const Launch& launch, const Grid& grid, const void* kernel, void** args);
-
-// Throws kResourceExhausted or kUnavailable, naming `action`, unless `result` is success.
-void check(cudaError_t result, const char* action);
 
 }  // namespace fuseline::gpu

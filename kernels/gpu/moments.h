@@ -1,7 +1,7 @@
 // What a GEMM leaves beside raw rows, so that their readers can finish a norm.
 #pragma once
 
-#include <vector_types.h>
+#include "kernels/gpu/vendor.h"
 
 namespace fuseline::gpu {
 

@@ -23,9 +23,11 @@ __global__ void __launch_bounds__(kLargestTeam)
   row.store(args.sum, index);
   row.normalize(args.norm);
   row.store(args.out, index);
-  if (!args.bytes) return;
-  if (args.bytes.factors != nullptr) row.apply(row.load_affine(args.bytes.factors, args.bytes.offsets));
-  row.store_bytes(args.bytes, index);
+  if constexpr (kHasBytes) {
+    if (!args.bytes) return;
+    if (args.bytes.factors != nullptr) row.apply(row.load_affine(args.bytes.factors, args.bytes.offsets));
+    row.store_bytes(args.bytes, index);
+  }
 }
 
 // The same with nothing but `in`, `bytes`, and either a norm or smoothing. Gain and bias are four times as
@@ -97,13 +99,16 @@ void norm(const Launch& launch, const NormArgs& args) {
   const bool lean = args.out.data == nullptr && args.sum.data == nullptr && args.residual.data == nullptr &&
                     args.inner.gain == nullptr &&
                     (args.norm.gain == nullptr) != (args.bytes.factors == nullptr);
-  with_row_type(
-      launch, args.rows.most, {args.in, args.residual, args.sum, args.out},
-      [&]<typename Row>(Grid grid, std::type_identity<Row>) {
-        const int at_once = launch.multiprocessors * (kLargestTeam / (grid.threads * grid.rows_of_threads));
-        if (lean) grid.blocks = std::min(grid.blocks, at_once);
-        enqueue(launch, grid, lean ? quantize_kernel<Row> : norm_kernel<Row>, args, launch.backwards);
-      });
+  with_row_type(launch, args.rows.most, {args.in, args.residual, args.sum, args.out},
+                [&]<typename Row>(Grid grid, std::type_identity<Row>) {
+                  auto* kernel = norm_kernel<Row>;
+                  if constexpr (kHasBytes) {
+                    const int at_once =
+                        launch.multiprocessors * (kLargestTeam / (grid.threads * grid.rows_of_threads));
+                    if (lean) grid.blocks = std::min(grid.blocks, at_once), kernel = quantize_kernel<Row>;
+                  }
+                  enqueue(launch, grid, kernel, args, launch.backwards);
+                });
 }
 
 void add_rms_norm(const Launch& launch, const AddRmsNormArgs& args) {

@@ -51,20 +51,20 @@ struct Span {
 template <typename T, bool kMax>
 __device__ void reduce_rows(const PoolArgs& args, const Teams& teams, const Span& span, float* partials) {
   const int first = span.first, count = span.count;
-  __shared__ Standardizer rows[kThreads];
+  __shared__ float2 rows[kThreads];  // Each one's scale and shift.
   float total[kVector];
 #pragma unroll
   for (float& value : total) value = kMax ? -INFINITY : 0;
 
   for (int done = 0; done < count; done += kThreads) {
     const int chunk = min(count - done, kThreads);
-    __syncthreads();
+    sync_block();
     if (threadIdx.x < chunk) {
       const auto [scale, shift] = standardizer_of(args.moments, first + done + threadIdx.x, args.in.columns);
       const float weight = span.weight(done + threadIdx.x);
       rows[threadIdx.x] = {scale * weight, shift * weight};
     }
-    __syncthreads();
+    sync_block();
     for (int r = teams.mine; teams.mine < teams.count && r < chunk; r += kRowsInFlight * teams.count) {
       uint4 packed[kRowsInFlight];
 #pragma unroll
@@ -75,26 +75,25 @@ __device__ void reduce_rows(const PoolArgs& args, const Teams& teams, const Span
 #pragma unroll
       for (int j = 0; j < kRowsInFlight; ++j) {
         if (r + j * teams.count >= chunk) break;
-        const Standardizer row = rows[r + j * teams.count];
+        const float2 row = rows[r + j * teams.count];
         float v[kVector];
         unpack<T>(packed[j], v);
 #pragma unroll
-        for (int i = 0; i < kVector; ++i)
-          total[i] = combine<kMax>(total[i], fmaf(v[i], row.scale, row.shift));
+        for (int i = 0; i < kVector; ++i) total[i] = combine<kMax>(total[i], fmaf(v[i], row.x, row.y));
       }
     }
   }
   auto* out = reinterpret_cast<float4*>(partials + threadIdx.x * kVector);
   out[0] = {total[0], total[1], total[2], total[3]};
   out[1] = {total[4], total[5], total[6], total[7]};
-  __syncthreads();
+  sync_block();
 }
 
 __device__ float block_sum(float value) {
   __shared__ float sums[kWarps];
   value = lane_sum(value);
   if (threadIdx.x % kLanes == 0) sums[threadIdx.x / kLanes] = value;
-  __syncthreads();
+  sync_block();
   return lane_sum<kWarps>(sums[threadIdx.x % kWarps]);
 }
 
@@ -144,12 +143,12 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-constexpr int kWideningWarps = 8;
+constexpr int kWideningThreads = 256;
+constexpr int kWideningWarps = kWideningThreads / kLanes;
 
 // A warp a row.
 template <typename T>
-__global__ void __launch_bounds__(kWideningWarps* kLanes)
-    widen_kernel(const __grid_constant__ WidenArgs args) {
+__global__ void __launch_bounds__(kWideningThreads) widen_kernel(const __grid_constant__ WidenArgs args) {
   let_next_kernel_start();
   const int rows = *args.rows.live;
   wait_for_previous_kernel();
@@ -161,8 +160,9 @@ __global__ void __launch_bounds__(kWideningWarps* kLanes)
 #pragma unroll 8
     for (int column = threadIdx.x % kLanes; column < args.in.columns; column += kLanes) {
       float value = static_cast<float>(load_fresh(in + column));
-      if (args.norm.gain != nullptr) value = fmaf(value, scale, shift) * __ldg(args.norm.gain + column);
-      if (args.norm.bias != nullptr) value += __ldg(args.norm.bias + column);
+      if (args.norm.gain != nullptr)
+        value = fmaf(value, scale, shift) * load_constant(args.norm.gain + column);
+      if (args.norm.bias != nullptr) value += load_constant(args.norm.bias + column);
       out[column] = value;
     }
   }
@@ -183,8 +183,9 @@ void pool(const Launch& launch, const PoolArgs& args) {
 }
 
 void widen(const Launch& launch, const WidenArgs& args) {
-  const Grid grid = {std::min(ceil_div(args.rows.most, kWideningWarps), 8 * launch.multiprocessors),
-                     kWideningWarps * kLanes};
+  const Grid grid = {
+      std::min(ceil_div(args.rows.most, kWideningThreads / launch.lanes), 8 * launch.multiprocessors),
+      kWideningThreads};
   with_type(launch, [&]<typename T>(T) { enqueue(launch, grid, widen_kernel<T>, args); });
 }
 

@@ -20,7 +20,8 @@ __device__ int3 resample(const ResizeArgs& args, const ImageEntry& image, int x,
   const auto pixel = [&](int column, int row) {
     return args.data + image.pixels + (int64_t{row} * image.width + column) * 3;
   };
-  if (image.horizontal.taps == 0) return {__ldg(pixel(x, y)), __ldg(pixel(x, y) + 1), __ldg(pixel(x, y) + 2)};
+  if (image.horizontal.taps == 0)
+    return {load_constant(pixel(x, y)), load_constant(pixel(x, y) + 1), load_constant(pixel(x, y) + 2)};
 
   const int32_t* across = record(args.data, image.horizontal, x);
   const int32_t* down = record(args.data, image.vertical, y);
@@ -104,7 +105,7 @@ void resize(const Launch& launch, const ResizeArgs& args) {
   });
 }
 
-void resample_axis(cudaStream_t stream, const ResampleArgs& args) {
+void resample_axis(StreamHandle stream, const ResampleArgs& args) {
   enqueue({.stream = stream}, {ceil_div(3 * args.width * args.height, kThreads), kThreads},
           resample_axis_kernel, args);
 }

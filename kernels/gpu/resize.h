@@ -45,6 +45,6 @@ struct ResampleArgs {
   int width = 0;
   int height = 0;
 };
-void resample_axis(cudaStream_t stream, const ResampleArgs& args);
+void resample_axis(StreamHandle stream, const ResampleArgs& args);
 
 }  // namespace fuseline::gpu

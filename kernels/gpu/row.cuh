@@ -16,9 +16,9 @@ __device__ __forceinline__ float over_team(float value, OverLanes over_lanes) {
   __shared__ float sums[kLargestTeam / kLanes];
   value = over_lanes(value);
   if (blockDim.x == kLanes) return value;
-  __syncthreads();
+  sync_block();
   if (threadIdx.x % kLanes == 0) sums[threadIdx.x / kLanes] = value;
-  __syncthreads();
+  sync_block();
   return over_lanes(threadIdx.x % kLanes < blockDim.x / kLanes ? sums[threadIdx.x % kLanes] : 0.0F);
 }
 
@@ -169,6 +169,7 @@ class Row {
 
   // A warp's slot is two blocks: half of its lanes each, or else half of each lane's elements.
   __device__ void scale_blocks(const ByteRows& to, int row) {
+    static_assert(kWhole || kLanes * kVector == 2 * kScaleBlock);
     constexpr int kRun = kWhole ? kVector : kVector / 2;
 #pragma unroll
     for (int run = 0; run < kSlots * kVector; run += kRun) {
@@ -223,7 +224,7 @@ class Row {
     const float* from = row + first_column(slot);
 #pragma unroll
     for (int i = 0; i < kVector; ++i)
-      values[i] = !kWhole && holds(columns, slot, i) ? __ldg(from + i * kLanes) : 0.0F;
+      values[i] = !kWhole && holds(columns, slot, i) ? load_constant(from + i * kLanes) : 0.0F;
     if (kWhole && holds(columns, slot)) load_constants(from, values);
   }
 
@@ -250,9 +251,9 @@ void with_row_type(const Launch& launch, int rows, std::initializer_list<Matrix>
              0;
   }
   const int vectors = ceil_div(matrices.begin()->columns, kVector);
-  const int team = kLanes * ceil_div(vectors, kLanes * kMostSlots);
+  const int team = launch.lanes * ceil_div(vectors, launch.lanes * kMostSlots);
   const int slots = ceil_div(vectors, team);
-  const int teams = team == kLanes ? 4 : 1;
+  const int teams = team == launch.lanes ? 4 : 1;
   const Grid grid = {.blocks = ceil_div(rows, teams), .threads = team, .rows_of_threads = teams};
   with_type(launch, [&]<typename T>(T) {
     if (!whole && slots == 1) return body(grid, std::type_identity<Row<T, 1, false>>{});

@@ -1,40 +1,14 @@
 // All that the portable kernels use of the vendor's language: narrow types, lane exchange and launching.
+// `kLanes` is the width of a warp in device code only. On the host it is `Launch::lanes`.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
-#include <type_traits>
-
-#include "kernels/gpu/launch.h"
-#include "kernels/include/quantization.h"
+#ifdef FUSELINE_HIP
+#include "kernels/hip/shim.cuh"
+#else
+#include "kernels/cuda/shim.cuh"
+#endif
 
 namespace fuseline::gpu {
-
-using Half = __half;
-using BFloat = __nv_bfloat16;
-
-constexpr int kLanes = 32;
-
-// What the code is being compiled for.
-#ifdef __CUDA_ARCH__
-constexpr int kCapability = __CUDA_ARCH__ / 10;
-#else
-constexpr int kCapability = 0;
-#endif
-constexpr bool kHasFp8 = kCapability >= kFirstWithFp8;
-constexpr bool kHasChaining = kCapability >= kFirstWithChaining;
-
-template <typename T>
-__device__ __forceinline__ uint32_t pack(float low, float high) {
-  if constexpr (std::is_same_v<T, Half>) {
-    const __half2 pair = __floats2half2_rn(low, high);
-    return reinterpret_cast<const uint32_t&>(pair);
-  } else {
-    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
-    return reinterpret_cast<const uint32_t&>(pair);
-  }
-}
 
 template <typename T>
 __device__ __forceinline__ uint4 pack(const float (&v)[kVector]) {
@@ -47,7 +21,7 @@ __device__ __forceinline__ void unpack(const uint4& bits, float (&v)[kVector]) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     if constexpr (std::is_same_v<T, Half>) {
-      const float2 pair = __half22float2(reinterpret_cast<const __half2&>(words[i]));
+      const float2 pair = unpack_halves(words[i]);
       v[2 * i] = pair.x;
       v[2 * i + 1] = pair.y;
     } else {
@@ -57,65 +31,17 @@ __device__ __forceinline__ void unpack(const uint4& bits, float (&v)[kVector]) {
   }
 }
 
-// Rounds to nearest even, and saturates.
-template <ByteType kType>
-__device__ __forceinline__ uint32_t pack_bytes(float a, float b, float c, float d) {
-  uint32_t bytes = 0;  // Without FP8, the back end has refused it.
-  if constexpr (kType == ByteType::kInt8) {
-    asm("{ .reg .b32 high; cvt.pack.sat.s8.s32.b32 high, %4, %3, 0; cvt.pack.sat.s8.s32.b32 %0, %2, %1, "
-        "high; }"
-        : "=r"(bytes)
-        : "r"(__float2int_rn(a)), "r"(__float2int_rn(b)), "r"(__float2int_rn(c)), "r"(__float2int_rn(d)));
-  } else if constexpr (kHasFp8) {
-    asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
-        "  cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
-        : "=r"(bytes)
-        : "f"(a), "f"(b), "f"(c), "f"(d));
-  }
-  return bytes;
-}
-
-// The larger of `peak` and |value|, or NaN if either is.
-__device__ __forceinline__ float peak_of(float peak, float value) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(peak) : "f"(fabsf(value)));
-  return peak;
-}
-
 // The vector that starts at a row and column.
 __device__ __forceinline__ uint4* vector_at(const Matrix& matrix, int row, int column) {
   return reinterpret_cast<uint4*>(static_cast<uint16_t*>(matrix.data) + int64_t{row} * matrix.stride +
                                   column);
 }
 
-// Keeps an address in registers. The compiler would work it out again under each condition that uses it.
-template <typename T>
-__device__ __forceinline__ T* keep_address(T* global) {
-  asm("" : "+l"(global));
-  __builtin_assume(__isGlobal(global));
-  return global;
-}
-
-// Reads what an earlier kernel wrote. It skips the L1 cache, which overlapping kernels share.
-template <typename V>
-__device__ __forceinline__ V load_fresh(const V* from) {
-  return __ldcg(from);
-}
-
-template <typename V>
-__device__ __forceinline__ V load_cached(const V* from) {
-  return __ldca(from);
-}
-
 __device__ __forceinline__ void load_constants(const float* from, float (&v)[kVector]) {
-  const float4 low = __ldg(reinterpret_cast<const float4*>(from));
-  const float4 high = __ldg(reinterpret_cast<const float4*>(from) + 1);
+  const float4 low = load_constant(reinterpret_cast<const float4*>(from));
+  const float4 high = load_constant(reinterpret_cast<const float4*>(from) + 1);
   v[0] = low.x, v[1] = low.y, v[2] = low.z, v[3] = low.w;
   v[4] = high.x, v[5] = high.y, v[6] = high.z, v[7] = high.w;
-}
-
-template <typename V>
-__device__ __forceinline__ V exchange(V value, int lane_mask) {
-  return __shfl_xor_sync(0xffffffffU, value, lane_mask);
 }
 
 // The sum over each aligned group of kWidth lanes, in all of them.
@@ -124,21 +50,6 @@ __device__ __forceinline__ float lane_sum(float value) {
 #pragma unroll
   for (int mask = 1; mask < kWidth; mask *= 2) value += exchange(value, mask);
   return value;
-}
-
-// A chained kernel may read only weights and the batch header before `wait_for_previous_kernel`, and write
-// nothing. Every kernel must wait, even with no work: the next one's wait covers only its neighbour.
-__device__ __forceinline__ void let_next_kernel_start() {
-  if constexpr (kHasChaining) asm volatile("griddepcontrol.launch_dependents;");
-}
-__device__ __forceinline__ void wait_for_previous_kernel() {
-  if constexpr (kHasChaining) asm volatile("griddepcontrol.wait;" ::: "memory");
-}
-
-template <typename... Args>
-void enqueue(const Launch& launch, const Grid& grid, void (*kernel)(Args...), const Args&... args) {
-  void* pointers[] = {const_cast<Args*>(&args)...};
-  enqueue_kernel(launch, grid, reinterpret_cast<const void*>(kernel), pointers);
 }
 
 // Calls `body` with a value of the launch's element type.

@@ -10,7 +10,9 @@
 
 namespace fuseline {
 
-enum class DeviceKind : uint8_t { kReference, kCpu, kCuda };
+enum class DeviceKind : uint8_t { kReference, kCpu, kCuda, kHip };
+
+constexpr bool is_gpu(DeviceKind kind) { return kind == DeviceKind::kCuda || kind == DeviceKind::kHip; }
 
 struct Device {
   DeviceKind kind = DeviceKind::kCpu;
@@ -22,8 +24,8 @@ struct DeviceChoice {
   std::string reason;           // For the log: "no NVIDIA driver is installed".
 };
 
-// `request` is auto, cpu, cuda, cuda:N[,N...] or reference (the slow specification). `auto` takes the first
-// GPU, or the CPU where there is none. Throws kInvalidArgument for other text, and kUnavailable or
+// `request` is auto, cpu, cuda[:N,...], hip[:N,...] or reference (the slow specification). `auto` takes the
+// first GPU, or the CPU where there is none. Throws kInvalidArgument for other text, and kUnavailable or
 // kUnsupported for a device that is absent or, even under `auto`, present but unusable.
 DeviceChoice choose_devices(std::string_view request);
 

@@ -40,6 +40,16 @@ const Entry* Database::find(std::string_view architecture, std::string_view prob
   return entry != section->second.end() ? &entry->second : nullptr;
 }
 
+const Bin* Database::find_default(std::string_view architecture, std::string_view problem, int length) const {
+  constexpr std::string_view kKey = " family=";
+  const size_t key = architecture.find(kKey);
+  if (key == std::string_view::npos) return nullptr;
+  const auto first_word = [](std::string_view words) { return words.substr(0, words.find(' ')); };
+  const std::string family(first_word(architecture.substr(key + kKey.size())));
+  const Entry* entry = find(family + " untuned", first_word(problem));
+  return entry != nullptr ? entry->find(length) : nullptr;
+}
+
 void Database::update(const Database& newer) {
   for (const auto& [architecture, section] : newer.sections) {
     for (const auto& [problem, entry] : section) {

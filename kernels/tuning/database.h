@@ -45,6 +45,8 @@ struct Database {
   std::map<std::string, Section, std::less<>> sections;       // By architecture.
 
   const Entry* find(std::string_view architecture, std::string_view problem) const;
+  // For an architecture with the word family=F: the op's bin in the section "F untuned".
+  const Bin* find_default(std::string_view architecture, std::string_view problem, int length) const;
   // The bins of `newer` replace what these lengths had, and its dropped candidates those of their problem.
   void update(const Database& newer);
 

@@ -17,9 +17,7 @@ const Chooser& built_in_chooser() {
 
 size_t Lookup::choose(const Question& question, std::span<const Candidate> candidates) const {
   const Entry* entry = database_.find(question.architecture, question.problem);
-  if (entry == nullptr) return cheapest(candidates);
-
-  if (const Bin* bin = entry->find(question.length)) {
+  if (const Bin* bin = entry != nullptr ? entry->find(question.length) : nullptr) {
     const auto named = std::ranges::find(candidates, bin->candidate, &Candidate::name);
     if (named == candidates.end() || !named->applies()) {
       warn_once(text("a tuning entry is stale, and passed over: {} has no candidate {}; run fuseline tune",
@@ -27,6 +25,12 @@ size_t Lookup::choose(const Question& question, std::span<const Candidate> candi
     } else if (allows(question, *named)) {
       return named - candidates.begin();
     }
+  }
+
+  if (const Bin* bin = database_.find_default(question.architecture, question.problem, question.length)) {
+    const auto named = std::ranges::find(candidates, bin->candidate, &Candidate::name);
+    if (named != candidates.end() && named->applies() && allows(question, *named))
+      return named - candidates.begin();
   }
 
   std::vector<Candidate> left(candidates.begin(), candidates.end());

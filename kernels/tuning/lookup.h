@@ -9,7 +9,8 @@
 
 namespace fuseline::tuning {
 
-// Gives the candidate of the problem's bin, and with no such bin the cheapest that was not dropped.
+// Gives the candidate of the problem's bin, or else its family's default, or else the cheapest that was not
+// dropped.
 class Lookup final : public Chooser {
  public:
   // `warn` hears, once, of each entry that names a candidate which its problem does not have.

@@ -12,13 +12,14 @@ fuseline_test(kernels
     tuner_test.cc
   LIBRARIES fuseline_check
 )
+include(sources.cmake OPTIONAL)
 if(FUSELINE_CPU)
   target_sources(kernels_test PRIVATE instruction_sets_test.cc)
   target_link_libraries(kernels_test PRIVATE hwy::hwy)
 endif()
 if(FUSELINE_CUDA)
   find_package(CUDAToolkit REQUIRED)
-  target_sources(kernels_test PRIVATE cuda_device_test.cc cuda_plan_test.cc direct_test.cc)
+  target_sources(kernels_test PRIVATE cuda/device_test.cc cuda/plan_test.cc direct_test.cc)
   target_link_libraries(kernels_test PRIVATE CUDA::toolkit)
 endif()
 

@@ -5,7 +5,7 @@
 #include <random>
 #include <tuple>
 
-#include "kernels/cuda/workbench.h"
+#include "kernels/gpu/host/workbench.h"
 #include "tests/kernels/fixtures.h"
 
 namespace fuseline {
@@ -91,9 +91,9 @@ void expect_right(int rows, int columns, const Trial& trial) {
   EXPECT_TRUE(x.fence_holds() && residual.fence_holds() && weight.is_unchanged());
 }
 
-class CudaAddRmsNorm : public CudaTest, public testing::WithParamInterface<std::tuple<int, int>> {};
+class GpuAddRmsNorm : public GpuTest, public testing::WithParamInterface<std::tuple<int, int>> {};
 
-TEST_P(CudaAddRmsNorm, Matches) {
+TEST_P(GpuAddRmsNorm, Matches) {
   const std::array<Trial, 6> trials = {{
       {},
       {.gemma = true, .deviation = 300},           // Its squares would overflow fp16.
@@ -113,7 +113,7 @@ std::string size_name(const testing::TestParamInfo<std::tuple<int, int>>& info) 
   return text("{}{}x{}", rows == 19 ? "small_" : "", rows, columns);
 }
 
-INSTANTIATE_TEST_SUITE_P(Direct, CudaAddRmsNorm,
+INSTANTIATE_TEST_SUITE_P(Direct, GpuAddRmsNorm,
                          testing::Combine(testing::Values(1, 19, 99, 989),
                                           testing::Values(111, 500, 1024, 3072, 4096, 8192)),
                          size_name);

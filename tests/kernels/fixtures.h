@@ -15,6 +15,7 @@ namespace fuseline {
 
 inline constexpr Device kCpu{DeviceKind::kCpu};
 inline constexpr Device kCuda{DeviceKind::kCuda};
+inline constexpr Device kHip{DeviceKind::kHip};
 inline constexpr Device kReference{DeviceKind::kReference};
 
 // `open_backend`, with the kernels that FUSELINE_CUDA_KERNELS names.
@@ -45,6 +46,15 @@ class CudaTest : public testing::Test {
   void SetUp() override {
     const DeviceChoice choice = choose_devices("auto");
     if (choice.devices.front().kind != DeviceKind::kCuda) GTEST_SKIP() << "no GPU: " << choice.reason;
+  }
+};
+
+// The same for a GPU of any maker.
+class GpuTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    const DeviceChoice choice = choose_devices("auto");
+    if (!is_gpu(choice.devices.front().kind)) GTEST_SKIP() << "no GPU: " << choice.reason;
   }
 };
 

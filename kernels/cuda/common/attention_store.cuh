@@ -1,8 +1,8 @@
 // Divides a warp's weighted values by their rows' totals, and stores them.
 #pragma once
 
-#include "kernels/cuda/attention.h"
 #include "kernels/cuda/common/ptx.cuh"
+#include "kernels/gpu/attention.h"
 #include "kernels/gpu/bytes.cuh"
 
 namespace fuseline::gpu {

@@ -2,10 +2,8 @@
 // results go from registers straight to their rows.
 #pragma once
 
-#include <numbers>
-
-#include "kernels/cuda/common/activation.cuh"
 #include "kernels/cuda/common/gemm_tile.cuh"
+#include "kernels/gpu/activation.cuh"
 
 namespace fuseline::gpu {
 
@@ -46,17 +44,6 @@ __device__ __forceinline__ void add_bias(const TileNotes<Shape>& notes, const fl
   };
 #pragma unroll
   for (int i = 0; i < kVector; ++i) upper[i] = value(0, i), lower[i] = value(1, i);
-}
-
-// The hardware's sine is exact enough only within half a turn of 0, so whole turns are dropped first.
-__device__ __forceinline__ void rotate(float& x, float& y, float place, float turns) {
-  constexpr float kRounder = 12582912;  // 1.5 * 2^23: a sum with it has no fraction.
-  const float whole = fmaf(place, turns, kRounder) - kRounder;
-  float sine, cosine;
-  __sincosf(fmaf(place, turns, -whole) * (2 * std::numbers::pi_v<float>), &sine, &cosine);
-  const float turned_x = fmaf(x, cosine, __fmul_rn(-y, sine));
-  y = fmaf(y, cosine, __fmul_rn(x, sine));
-  x = turned_x;
 }
 
 // For a tile that is one head wide: folds the head's RMS norm, but for its gain, into each row's scale.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/common/ptx.cuh"
-#include "kernels/cuda/gemm.h"
+#include "kernels/gpu/gemm.h"
 #include "kernels/gpu/moments.cuh"
 
 namespace fuseline::gpu {

@@ -2,7 +2,7 @@
 // block of keys.
 #pragma once
 
-#include "kernels/cuda/attention.h"
+#include "kernels/gpu/attention.h"
 #include "kernels/gpu/shim.cuh"
 
 namespace fuseline::gpu {

@@ -1,9 +1,9 @@
 // What the warps of an attention block share: the plan of shared memory, and the order of their work.
 #pragma once
 
-#include "kernels/cuda/attention.h"
 #include "kernels/cuda/sm90/ptx.cuh"
 #include "kernels/cuda/sm90/tensor_map.h"
+#include "kernels/gpu/attention.h"
 
 namespace fuseline::gpu::sm90 {
 

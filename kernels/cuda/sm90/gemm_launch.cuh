@@ -5,9 +5,9 @@
 #include <array>
 #include <string>
 
-#include "kernels/cuda/gemm_question.h"
 #include "kernels/cuda/paths.h"
 #include "kernels/cuda/sm90/gemm_kernel.cuh"
+#include "kernels/gpu/gemm_question.h"
 
 namespace fuseline::gpu::sm90 {
 

@@ -1,0 +1,58 @@
+// A pass as a list of kernel launches, with its values' places in the arena and its weights on the device.
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "kernels/batch_shape.h"
+#include "kernels/gpu/host/placement.h"
+#include "kernels/gpu/host/staging.h"
+#include "kernels/gpu/host/weights.h"
+
+namespace fuseline::gpu {
+
+// The addresses and bounds that one graph is captured with.
+struct Frame {
+  const BatchLayout& layout;
+  const std::byte* batch = nullptr;
+  std::byte* arena = nullptr;
+  float* results = nullptr;
+
+  LiveCount rows(Rows kind) const { return layout.rows(batch, kind); }
+};
+
+struct Kernel {
+  std::string_view name;
+  WorkModel work;
+  std::function<void(const Launch&, const Frame&)> enqueue;
+  bool optional = false;  // Only optional results need it.
+};
+
+// A dense fp32 matrix among the results.
+struct Result {
+  size_t first = 0;  // In floats.
+  int columns = 0;
+  Rows rows = Rows::kTokens;
+  bool optional = false;
+};
+
+struct Plan {
+  // Throws kUnsupported for an op that no kernel takes. Uploads the weights on the launch's stream, as far as
+  // they fit.
+  Plan(const Pass& pass, const Capacity& capacity, bool guarded, const Launch& launch);
+
+  DType type;
+  Path path;
+  BatchRules rules;
+  DeviceWeights weights;
+  std::vector<Tiling> tilings;
+  std::vector<Kernel> kernels;
+  std::vector<Place> buffers;  // All that the arena holds.
+  std::vector<Place> inputs;
+  std::vector<Result> results;
+  size_t arena_bytes = 0;
+  size_t result_floats = 0;
+};
+
+}  // namespace fuseline::gpu
