@@ -2,11 +2,14 @@
 #
 #   docker build --target cpu -t fuseline:cpu .
 #   docker build --target cuda -t fuseline:cuda .
+#   docker build --target rocm -t fuseline:rocm .
 
 # Debian 12, Ubuntu 22.04, or a later one of either.
 ARG BASE=debian:12-slim
 # May differ, to give the build a mirror's settings or a company's certificates.
 ARG BUILD_BASE=${BASE}
+# Has ROCm 6 or later in /opt/rocm, and a glibc that is no newer than that of BASE.
+ARG ROCM_BASE=rocm/dev-ubuntu-22.04:6.4.3
 
 FROM ${BUILD_BASE} AS source
 RUN apt-get update \
@@ -23,6 +26,14 @@ RUN --mount=type=cache,target=/src/.deps --mount=type=cache,target=/root/.cache/
 FROM source AS build-cuda
 RUN --mount=type=cache,target=/src/.deps --mount=type=cache,target=/root/.cache/ccache \
     ./dev package cuda && mkdir /out && tar -xf build/fuseline-*.tar.gz -C /out --strip-components=1
+
+FROM ${ROCM_BASE} AS build-rocm
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl
+WORKDIR /src
+COPY . .
+RUN --mount=type=cache,target=/src/.deps --mount=type=cache,target=/root/.cache/ccache \
+    ./dev package rocm && mkdir /out && tar -xf build/fuseline-*.tar.gz -C /out --strip-components=1
+RUN scripts/rocm_runtime /opt/rocm /rocm
 
 FROM ${BASE} AS runtime
 # /data is writable for group 0 too, in which OpenShift runs its random users. scripts/entrypoint explains setpriv.
@@ -60,6 +71,12 @@ ENV NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_REQUIRE_CUDA="cuda>=12.0" \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 COPY --from=build-cuda /out /opt/fuseline
+
+# The host brings only the kernel's driver, so ROCm's runtime is in the image.
+FROM runtime AS rocm
+ENV LD_LIBRARY_PATH=/opt/rocm/lib
+COPY --from=build-rocm /rocm /opt/rocm
+COPY --from=build-rocm /out /opt/fuseline
 
 # The last, and so the default.
 FROM runtime AS cpu

@@ -28,6 +28,8 @@ endif()
 
 if(FUSELINE_CUDA)
   set(CPACK_SYSTEM_NAME linux-x86_64-cuda)
+elseif(FUSELINE_HIP)
+  set(CPACK_SYSTEM_NAME linux-x86_64-rocm)
 else()
   set(CPACK_SYSTEM_NAME linux-x86_64-cpu)
 endif()

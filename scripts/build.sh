@@ -1,5 +1,7 @@
 # Configures and builds with the compiler and libraries of .deps/build. Sourced by ./dev.
 
+build=$(absolute "${FUSELINE_BUILD_DIR:-$root/build}")
+
 # Runs a command with that toolchain, and without the flags that another conda environment may have set.
 with_toolchain() (
   local prefix=$deps/build
@@ -12,10 +14,11 @@ with_toolchain() (
 
 # CMake starts afresh when the options or the libraries change, so that nothing it found earlier lingers.
 run_cmake() {
-  local stamp=$build/.fuseline-configuration log=$build/configure.log wanted
+  local stamp=$build/.fuseline-configuration log=$build/configure.log wanted gpus
   wanted=$(printf '%s\n' "$root" "$@" && environment_stamp build)
   if [[ -f $build/build.ninja && $(cat "$stamp" 2>/dev/null) == "$wanted" ]]; then return 0; fi
-  say "configuring $build for the CPU${cuda_architectures:+ and for CUDA sm_${cuda_architectures//;/, sm_}}"
+  gpus=${cuda_architectures:+CUDA sm_${cuda_architectures//;/, sm_}}${hip_architectures:+HIP ${hip_architectures//;/, }}
+  say "configuring $build for the CPU${gpus:+ and for $gpus}"
   rm -f "$stamp"
   if ! with_toolchain cmake --fresh -S "$root" -B "$build" "$@" >"$log" 2>&1; then
     cat "$log" >&2
@@ -38,6 +41,8 @@ configure() {
       install_environment nvjpeg
       options+=(-DFUSELINE_NVJPEG_ROOT="$deps/nvjpeg")
     fi
+  elif [[ -n $hip_architectures ]]; then
+    options+=(-DFUSELINE_HIP=ON -DFUSELINE_HIP_ARCHITECTURES="$hip_architectures" -DFUSELINE_ROCM_ROOT="$rocm")
   else
     options+=(-DFUSELINE_CUDA=OFF)
   fi

@@ -51,7 +51,7 @@ inspect_gpus() {
   cuda_architectures=${list//$'\n'/;} gpu_problem=''
 }
 
-# choose_cuda [DEVICE]: DEVICE is what `serve` was asked to run on. It installs nothing, so it fails at once.
+# choose_cuda [DEVICE]: see choose_gpu.
 choose_cuda() {
   local device=${1:-} wish=${FUSELINE_CUDA:-auto}
   case ${wish,,} in

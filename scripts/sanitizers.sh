@@ -16,11 +16,13 @@ sanitized_tests=(
   e2e/security_test.py::test_mutual_tls_lets_in_only_the_named_authoritys_clients
   e2e/security_test.py::test_a_renewed_certificate_is_taken_and_a_broken_one_is_not
 )
+# The one that is left out is a minute of arithmetic on one thread, whose code others run too.
+tests=-ResizeRows.TurningAfterwardsGivesTheBytesOfTurningFirst
 
 # build_instrumented SANITIZER TARGET...: in a folder beside the usual build, with the Clang that the linters
 # bring and the standard library of GCC. oneDNN, CUDA and libcurl are not instrumented, and are left out.
 build_instrumented() {
-  local build=$build-$1 prefix=$deps/build cuda_architectures='' system=x86_64-conda-linux-gnu
+  local build=$build-$1 prefix=$deps/build cuda_architectures='' hip_architectures='' system=x86_64-conda-linux-gnu
   install_environment build
   install_environment lint
   locked "$build/.lock" run_cmake -G Ninja -DFUSELINE_SANITIZER="$1" -DFUSELINE_CPU=OFF -DFUSELINE_DOWNLOADS=OFF \
@@ -44,17 +46,19 @@ run_test_programs() {
   local program status=0
   for program in "${@:2}"; do
     say "$program under the $1 sanitizer"
-    # The one that is left out is a minute of arithmetic on one thread, whose code others run too.
     FUSELINE_TEST_CASES=10 with_sanitizers '' timeout 900 "$build-$1/bin/$program" --gtest_brief=1 \
-      --gtest_filter=-ResizeRows.TurningAfterwardsGivesTheBytesOfTurningFirst || status=1
+      --gtest_filter="$tests" || status=1
   done
   return "$status"
 }
 
 sanitize_thread() {
   local programs=(base_test scheduler_test engine_test)
-  build_instrumented thread "${programs[@]}"
+  build_instrumented thread "${programs[@]}" wave32_test wave64_test
   run_test_programs thread "${programs[@]}" || failed+=(thread)
+  tests='*small_*' run_test_programs thread wave32_test wave64_test || failed+=('thread (emulated GPU)')
+  [[ $(FUSELINE_EMULATED_FAULT=barrier tests='*/small_vit' run_test_programs thread wave64_test 2>&1) == *'data race'* ]] ||
+    failed+=('thread (it missed a planted race)')
 }
 
 sanitize_address() {

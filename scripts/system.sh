@@ -21,7 +21,6 @@ locked() {
 }
 
 deps=$(absolute "${FUSELINE_DEPS_DIR:-$root/.deps}")
-build=$(absolute "${FUSELINE_BUILD_DIR:-$root/build}")
 
 check_system() {
   local system machine libc needs='Fuseline needs x86-64 Linux with glibc 2.28 or later'

@@ -46,6 +46,7 @@ class Machine:
         for file in [ROOT / "dev", *ROOT.glob("environment*.yml")]:
             shutil.copy(file, self.checkout)
         self.edit("scripts/cuda.sh", "/usr/local/cuda", str(folder / "cuda"))
+        self.edit("scripts/rocm.sh", "/opt/rocm", str(folder / "rocm"))
         self.fake("uname", "[[ $1 == -s ]] && echo Linux || echo x86_64")
         self.fake("getconf", "echo glibc 2.28")
         self.fake("micromamba", MANAGER)
@@ -74,6 +75,10 @@ class Machine:
 
     def add_nvcc(self, version, folder="bin"):
         return self.fake("nvcc", f"echo 'Cuda compilation tools, release {version}, V{version}.1'", folder)
+
+    def add_rocm(self, major, *targets, folder="rocm"):
+        self.fake("rocm_agent_enumerator", f"printf '%s\\n' gfx000 {' '.join(targets)}", f"{folder}/bin")
+        self.fake("hip_version.h", f"#define HIP_VERSION_MAJOR {major}\n", f"{folder}/include/hip")
 
     def dev(self, *args, status=0, **env):
         """Returns all that it printed."""
@@ -281,7 +286,9 @@ def test_a_cpu_package_needs_no_toolkit(machine, args, gpus):
 
 
 def test_package_stops_at_an_unknown_kind_or_a_failed_step(machine):
-    assert 'expected cpu or cuda after package, but got "gpu"' in machine.dev("package", "gpu", status=1)
+    assert 'expected cpu, cuda or rocm after package, but got "gpu"' in machine.dev(
+        "package", "gpu", status=1
+    )
     assert machine.installed() == []
     for tool in ("ninja", "cpack"):
         machine.dev("package", status=1, FAILING=tool)
@@ -341,3 +348,59 @@ def test_cuda_can_be_turned_off(machine):
 
 def test_an_unknown_command_shows_the_usage(machine):
     assert "Usage: ./dev" in machine.dev("srve", status=2)
+
+
+@pytest.mark.parametrize(
+    ("targets", "built"),
+    [
+        (["gfx90a", "gfx90a"], "gfx90a"),
+        (["gfx1036", "gfx1101"], "gfx1101"),
+        (["gfx942:sramecc+:xnack-", "gfx1100"], "gfx1100;gfx942"),
+    ],
+)
+def test_serve_picks_up_rocm(machine, targets, built):
+    machine.add_rocm(6, *targets)
+    machine.add_gpus(T4)
+    machine.dev("serve")
+    expected = f"_HIP=ON -DFUSELINE_HIP_ARCHITECTURES={built} -DFUSELINE_ROCM_ROOT={machine.folder}/rocm"
+    assert machine.calls("cmake")[0].endswith(expected)
+    assert machine.installed() == ["build"]
+
+
+@pytest.mark.parametrize(
+    ("args", "env", "option"),
+    [
+        ([], {}, "CUDA=ON"),
+        (["--device", "hip:1"], {}, "HIP=ON"),
+        (["--device=ROCm"], {}, "HIP=ON"),
+        (["--device", "cpu"], {}, "CUDA=OFF"),
+        ([], {"FUSELINE_CUDA": "off"}, "HIP=ON"),
+        ([], {"FUSELINE_HIP": "on"}, "HIP=ON"),
+        ([], {"FUSELINE_HIP": "off", "FUSELINE_CUDA": "off"}, "CUDA=OFF"),
+    ],
+)
+def test_with_gpus_of_both_makers_one_is_built(machine, args, env, option):
+    machine.add_rocm(7, "gfx942", folder="elsewhere")
+    machine.add_gpus(H100)
+    machine.dev("serve", *args, ROCM_PATH="elsewhere", **env)
+    assert re.findall(r"-DFUSELINE_(\w+=O(?:N|FF))\b", machine.calls("cmake")[0]) == [option]
+
+
+def test_what_stands_in_the_way_of_hip_is_named(machine):
+    assert "has no HIP headers" in machine.dev("serve", "--device=hip", status=1)
+    assert "has no HIP headers" in machine.dev("package", "rocm", status=1)
+    assert "both on" in machine.dev("build", status=1, FUSELINE_HIP="on", FUSELINE_CUDA="1")
+    assert 'but got "yes"' in machine.dev("build", status=1, FUSELINE_HIP="yes")
+    machine.add_rocm(6, "gfx1030")
+    assert "no GPU that there are kernels for" in machine.dev("serve", "--device=hip", status=1)
+    machine.add_rocm(5, "gfx90a")
+    assert "the gfx90a needs ROCm 6 or later" in machine.dev("serve", status=1)
+    assert machine.installed() == []
+    assert "building without HIP" in machine.dev("build")
+
+
+def test_a_rocm_package_holds_every_target(machine):
+    machine.add_rocm(6)
+    machine.dev("package", "rocm")
+    assert "_ARCHITECTURES=gfx90a;gfx942;gfx1100;gfx1101;gfx1102 " in machine.calls("cmake")[0]
+    assert machine.calls("cpack")
