@@ -192,7 +192,7 @@ void write_decoder_for(Draft& draft, const CacheShape& cache) {
 }
 
 void add_generation_cases(std::vector<Case>& cases) {
-  const auto add = [&](std::string name, auto write, auto... arguments) {
+  const auto add = [&](std::string name, auto write, const auto&... arguments) {
     cases.push_back({std::move(name), [=](Draft& d) { write(d, arguments...); }});
   };
   const Crowd few{.steps = {1, 6, 3, 5}, .sources = {17, 1, 70, 33}, .batches = {1}};

@@ -86,7 +86,7 @@ void write_autoencoder(Draft& d, int narrow, int wide, int groups, const Picture
 }  // namespace
 
 void add_picture_cases(std::vector<Case>& cases) {
-  const auto add = [&](std::string name, auto write, auto... arguments) {
+  const auto add = [&](std::string name, auto write, const auto&... arguments) {
     cases.push_back({std::move(name), [=](Draft& d) { write(d, arguments...); }});
   };
   const Pictures tiny{{1, 1}, {5, 3}, {2, 17}};
