@@ -1,6 +1,7 @@
 #include "server/http/json_fault.h"
 
 #include <algorithm>
+#include <initializer_list>
 #include <vector>
 
 #include "base/ascii.h"
@@ -71,6 +72,20 @@ bool near_surrogate(std::string_view bytes, size_t offset) {
   return escape != std::string::npos && escape + 3 < around.size() && around[escape + 3] >= '8';
 }
 
+// What other languages allow and JSON does not, if `rest` begins with that. It is not empty.
+std::string_view foreign_habit(std::string_view before, std::string_view rest) {
+  before = before.substr(0, before.find_last_not_of(" \t\r\n") + 1);
+  const auto begins = [&](std::initializer_list<std::string_view> words) {
+    return std::ranges::any_of(words, [&](std::string_view word) { return rest.starts_with(word); });
+  };
+  if (before.ends_with(',') && begins({"]", "}"})) return "; remove the comma before it";
+  if (begins({"//", "/*", "#"})) return "; JSON has no comments";
+  if (begins({"```"})) return "; send what is between the fences";
+  if (begins({"'", "\u201c"})) return "; put strings in straight double quotes";
+  if (begins({"NaN", "Infinity", "-Infinity"})) return "; JSON's numbers are finite";
+  return begins({"True", "False", "None"}) ? "; write true, false or null" : "";
+}
+
 std::string json_fault_cause(std::string_view bytes, size_t offset, const JsonPlace& place,
                              size_t max_depth) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
@@ -94,7 +109,8 @@ std::string json_fault_cause(std::string_view bytes, size_t offset, const JsonPl
   if (place.depth() >= max_depth) {
     return text("it nests deeper than {} levels; flatten it, or raise --max-json-depth", max_depth);
   }
-  return shown.empty() ? "the line ends too soon" : text("`{}` cannot come here", shown);
+  return shown.empty() ? "the line ends too soon"
+                       : text("`{}` cannot come here{}", shown, foreign_habit(bytes.substr(0, offset), rest));
 }
 
 }  // namespace

@@ -104,7 +104,10 @@ def test_json_as_people_send_it(server, expected, body, content_type):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ('{\r\n "inputs": ["é", "b",]\r\n}', "line 2, column 22, in inputs[2]: `]` cannot come here"),
+        (
+            '{\r\n "inputs": ["é", "b",]\r\n}',
+            "line 2, column 22, in inputs[2]: `]` cannot come here; remove the comma",
+        ),
         ('\ufeff{"inputs": "a" "b"}', "line 1, column 16"),
         ('{"inputs": ["a", "b', "column 20, in inputs[1]: it ends too soon"),
         (
@@ -112,12 +115,20 @@ def test_json_as_people_send_it(server, expected, body, content_type):
             "column 14, in inputs: a string holds a control character; write it as \\u000a",
         ),
         ('{"inputs": "C:\\docs"}', "in inputs: a string has an unknown escape"),
-        ("{'inputs': 'a'}", "column 2: `'inputs': 'a'}` cannot come here"),
+        ("{'inputs': 'a'}", "column 2: `'inputs': 'a'}` cannot come here; put strings in straight double"),
+        ('// a note\n{"inputs": "a"}', "JSON has no comments"),
+        ('```json\n{"inputs": "a"}\n```', "between the fences"),
+        (
+            '{"inputs": "a", "dimensions": NaN}',
+            "in dimensions: `NaN}` cannot come here; JSON's numbers are finite",
+        ),
+        ('{"inputs": "a", "dimensions": -Infinity}', "JSON's numbers are finite"),
+        ('{"inputs": "a", "normalize": False}', "write true, false or null"),
         ('{"inputs": "a"}\n{"inputs": "b"}', "line 2, column 1"),
         ("[" * 100_000, "deeper than 64 levels"),
         ('{"inputs": "a"}'.encode("utf-16"), "it is UTF-16"),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_malformed_json_gets_its_position(server, body, words):
     reply = server.post("/embed", body if isinstance(body, bytes) else body.encode())
