@@ -111,6 +111,20 @@ def test_a_stuck_batch_fails_every_call_and_exits(faulty, tiny_bert, trigger):
     assert len(errors_in(server)) == 1
 
 
+@pytest.mark.parametrize("trigger", [ERROR_IN_WAIT, LATE])
+def test_a_fault_ends_a_stream_of_tokens(faulty, tmp_path, trigger):
+    from task_checkpoints import write_generator
+
+    write_generator(tmp_path, vocab_size=2000)
+    flags = ("--batch-timeout", 1, "--max-new-tokens", 60_000, "--kv-cache-slots", 2)
+    with Server(faulty, tmp_path, *flags, status=1) as server, server.client() as client:
+        stream = client.stream(["a"])
+        next(stream)
+        assert refusal(lambda: client.call("Generate", [[trigger]]))[0] == "UNAVAILABLE"
+        assert refusal(lambda: list(stream))[0] == "UNAVAILABLE"
+        server.wait()
+
+
 def test_a_batch_that_sticks_during_a_stop_ends_it(faulty, tiny_bert):
     flags = ("--batch-timeout", 1, "--drain-timeout", 0)
     with Server(faulty, tiny_bert, *flags, status=1) as server, server.client() as client:

@@ -119,9 +119,12 @@ def test_kernel_metrics_count_the_work_of_live_tokens(program, tiny_bert):
             assert seconds > 0 and server.metric("fuseline_kernel_bytes_total", **labels) > 0
 
 
-def test_metrics_follow_the_naming_rules_and_are_documented(server, client):
-    wait_until(lambda: client.embed(["a"]).size and server.samples("fuseline_kernel_flops_total"), "sampled")
-    text = server.metrics_text()
+def test_metrics_follow_the_naming_rules_and_are_documented(program, tiny_t5):
+    with Server(program, tiny_t5) as server, server.client() as client:
+        wait_until(
+            lambda: client.embed(["a"]).size and server.samples("fuseline_kernel_flops_total"), "sampled"
+        )
+        text = server.metrics_text()
     assert all(family.documentation for family in text_string_to_metric_families(text))
     kinds = dict(re.findall(r"^# TYPE (\w+) (\w+)$", text, re.MULTILINE))
     manual = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()

@@ -36,8 +36,15 @@ def write_encoder(folder, kind, family="bert", labels=None, **settings):
 def write_generator(folder, **settings):
     """Returns a T5 that never stops by itself, and its tokenizer."""
     tokenizer = write_tokenizer("t5", folder)
-    sizes = {"d_model": 64, "d_kv": 32, "d_ff": 128, "num_layers": 1, "num_heads": 2} | settings
-    config = transformers.T5Config(vocab_size=len(tokenizer), decoder_start_token_id=0, **sizes)
+    sizes = {
+        "vocab_size": len(tokenizer),
+        "d_model": 64,
+        "d_kv": 32,
+        "d_ff": 128,
+        "num_layers": 1,
+        "num_heads": 2,
+    } | settings
+    config = transformers.T5Config(decoder_start_token_id=0, **sizes)
     model = write_model(folder, transformers.AutoModelForSeq2SeqLM, config)
     with torch.no_grad():
         # The output layer is this table too. A token's own row would always win, and a row of zeros never does.

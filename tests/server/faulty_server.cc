@@ -66,6 +66,7 @@ class FaultyBackend final : public Backend {
  private:
   static Trigger trigger_in(const Batch& batch) {
     for (const Sequence& sequence : batch.sequences) {
+      if (sequence.ids.empty()) continue;  // A step of generation.
       const auto first = static_cast<Trigger>(sequence.ids.front());
       if (first >= Trigger::kErrorInSubmit && first <= Trigger::kRefused) return first;
     }
