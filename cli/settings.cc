@@ -114,7 +114,7 @@ std::vector<Setting> make_settings() {
         kList},
        "serve",
        [](Settings& s, Text v) { s.http.cors_origins = parse_origins(v); }},
-      {{"device", "DEVICE", "auto (the default: a GPU if there is one), cpu, cuda or cuda:N[,N...]"},
+      {{"device", "DEVICE", "auto (the default: a GPU if there is one), cpu, cuda[:N,...] or hip[:N,...]"},
        "serve bench tune check",
        [](Settings& s, Text v) { s.engine.device = trimmed(v); },
        !kPerModel,

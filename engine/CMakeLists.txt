@@ -12,6 +12,7 @@ fuseline_library(engine
   image_decoder.cc
   image_feeder.cc
   loaded_model.cc
+  model_loader.cc
   picture_calls.cc
   quantizer.cc
   routing.cc

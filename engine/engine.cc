@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <set>
 
 #include "base/cpus.h"
 #include "engine/executor.h"
-#include "engine/footprint.h"
 #include "engine/image_feeder.h"
-#include "engine/quantizer.h"
+#include "engine/model_loader.h"
 #include "engine/routing.h"
 #include "engine/tasks.h"
-#include "kernels/include/self_check.h"
 
 namespace fuseline {
 namespace {
@@ -23,12 +20,6 @@ constexpr int64_t kShareBytes = 8192;
 constexpr int64_t kBytesAnInput = 32;  // What an input costs, whatever its length.
 
 constexpr int kMostReplyThreads = 8;
-
-std::string_view flags_for_memory(const Model& model) {
-  if (model.autoencoder) return "--max-vae-pixels";
-  return model.generator ? "--kv-cache-slots, --max-new-tokens, --max-batch-tokens or --max-input-tokens"
-                         : "--max-batch-tokens or --max-input-tokens";
-}
 
 int64_t tokenising_cost(const Call& call, size_t index) {
   return call.is_image(index) ? 0 : call.input_bytes(index) + kBytesAnInput;
@@ -64,10 +55,6 @@ class Engine::Core {
   friend class Engine;
 
   const ImageDecoder& image_decoder();
-  std::unique_ptr<LoadedModel> prepare(Model& model, const ModelSource& source, const ModelOptions& options,
-                                       const LoadWatcher& watcher);
-  void reserve_caches(Model& model, LoadedModel& loaded, const LoadWatcher& watcher);
-  void check_kernels(const Model& model, const ModelInfo& info, const LoadWatcher& watcher) const;
   CallHandle accept(const std::shared_ptr<Call>& call, std::optional<Task> task);
   void prepare_inputs(Call& call, Permit permit);
   void tokenise_in_shares(Call& call, const std::shared_ptr<Permit>& permit);
@@ -115,91 +102,14 @@ const ImageDecoder& Engine::Core::image_decoder() {
   return *image_decoder_;
 }
 
-// Once for each untried architecture among the devices.
-void Engine::Core::check_kernels(const Model& model, const ModelInfo& info,
-                                 const LoadWatcher& watcher) const {
-  std::set<std::string> checked;
-  for (size_t i = 0; i < executors_.size(); ++i) {
-    const DeviceInfo& device = executors_[i]->device();
-    if (!device.untried || !checked.insert(device.architecture).second) continue;
-    const TimePoint start = Clock::real().now();
-    const OpenBackend open = [&](const BackendOptions& how) {
-      return options_.open(choice_.devices[i], how);
-    };
-    for (const PassKind kind : {PassKind::kText, PassKind::kImage, PassKind::kStep}) {
-      if (const Pass* pass = find_pass(model, kind))
-        check_kernels_for(*pass, info.precision, open, options_.backend());
-    }
-    watcher.note(text("{}: its kernels match the reference on {} ({}); the check took {:.1f} s", info.name,
-                      device.id, device.architecture, to_seconds(Clock::real().now() - start)));
-  }
-}
-
-// Where a device cannot generate, the model still embeds.
-void Engine::Core::reserve_caches(Model& model, LoadedModel& loaded, const LoadWatcher& watcher) {
-  if (!model.generator) return;
-  const std::string& name = loaded.info.name;
-  if (executors_.front()->on_host())
-    require_host_memory(loaded.cache_shape, static_cast<int>(executors_.size()));
-  try {
-    for (const auto& executor : executors_)
-      loaded.caches.push_back(executor->reserve_cache(loaded.cache_shape, loaded.info.precision));
-  } catch (const Error& error) {
-    if (error.code() != Code::kUnsupported) throw;
-    watcher.warn(text("{} only embeds here: {}", name, error.what()));
-    model.generator.reset();
-    loaded.drop_generation();
-    return;
-  }
-  std::string ignored;
-  for (const std::string& key : model.generator->ignored_settings)
-    ignored.append(ignored.empty() ? "" : ", ").append(key);
-  if (!ignored.empty())
-    watcher.warn(text("{}: decoding is greedy, and takes no notice of its files' {}", name, ignored));
-}
-
-std::unique_ptr<LoadedModel> Engine::Core::prepare(Model& model, const ModelSource& source,
-                                                   const ModelOptions& options, const LoadWatcher& watcher) {
-  const Executor& first = *executors_.front();
-  auto loaded = std::make_unique<LoadedModel>(source, options, model, first.device(), first.on_host());
-  reserve_caches(model, *loaded, watcher);
-  check_kernels(model, loaded->info, watcher);  // Before a calibration, whose plan would be kept.
-  if (loaded->info.byte_type) {
-    quantize_model(model, *loaded, options.quantize, choice_.devices.front(), options_, watcher);
-    check_kernels(model, loaded->info, watcher);
-  } else if (!options.quantize.calibration.empty()) {
-    watcher.warn(text("{}: --calibration is not read without --precision int8 or fp8", source.name));
-  }
-  const auto warn = [&](std::string_view message) { watcher.warn(text("{}: {}", source.name, message)); };
-  for (const auto& executor : executors_) {
-    for (const auto& ready : loaded->passes) {
-      if (!ready) continue;
-      const Pass& pass = *find_pass(model, ready->kind);
-      if (executor->on_host()) require_host_memory(pass, *ready, warn);
-      ready->programs.push_back(executor->prepare(*loaded, *ready, pass));
-    }
-  }
-  return loaded;
-}
-
 const ModelInfo& Engine::Core::load(const ModelSource& source, const ModelOptions& options,
                                     const LoadWatcher& watcher) {
   if (started_) fail(Code::kInternal, "models must be loaded before the engine starts");
   if (std::ranges::any_of(models_, [&](const auto& model) { return model->info.name == source.name; })) {
     fail(Code::kInvalidArgument, "another model has that name; give each its own, as NAME=MODEL");
   }
-  Model model;
-  std::unique_ptr<LoadedModel> loaded;
-  try {
-    model = read_model(source.folder, {.pooling = options.pooling});
-    loaded = prepare(model, source, options, watcher);
-  } catch (...) {
-    const Status status = current_status();
-    if (status.code != Code::kResourceExhausted) throw;
-    fail(status.code, "{}; free some memory, serve fewer or smaller models, or lower {}", status.message,
-         flags_for_memory(model));
-  }
-
+  std::unique_ptr<LoadedModel> loaded =
+      load_model(source, options, {options_, choice_.devices, executors_}, watcher);
   loaded->info.index = static_cast<int>(models_.size());
   loaded->id = scheduler_.add_model(source.name, options.queue);
   for (const auto& pass : loaded->passes) {

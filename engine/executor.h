@@ -32,7 +32,7 @@ class Executor {
   Executor(ExecutorId id, const Device& device, Shared shared);
 
   const DeviceInfo& device() const { return backend_->info(); }
-  bool on_host() const { return kind_ != DeviceKind::kCuda; }
+  bool on_host() const { return !is_gpu(kind_); }
   DeviceStats stats() const;
 
   // Only before `start`. Throws as `Backend::reserve_cache`.

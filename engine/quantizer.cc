@@ -138,7 +138,7 @@ class Quantizer {
     const std::unique_ptr<Backend> backend = engine_.open(device_, options);
     Plan plan{.type = type_, .model = name_, .fingerprint = fingerprint_};
     for (const auto& [modality, set] : sets) {
-      if (device_.kind != DeviceKind::kCuda) {
+      if (!is_gpu(device_.kind)) {
         const Pass& plain =
             modality == Modality::kText ? model_.text.value().pass : model_.image.value().pass;
         require_host_memory(plain, loaded_.pass(modality), [](std::string_view) {});  // Samples are short.

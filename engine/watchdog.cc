@@ -20,7 +20,7 @@ constexpr std::chrono::milliseconds kLimitAfterFault(500);
 // 1.1 ms on a small GPU at 30 TFLOP/s. The fixed part is for paging, and for a driver that compiles a kernel.
 Duration default_batch_timeout(DeviceKind kind, int64_t tokens) {
   using namespace std::chrono_literals;
-  return kind == DeviceKind::kCuda ? 60s + tokens * 5ms : 600s + tokens * 1000ms;
+  return is_gpu(kind) ? 60s + tokens * 5ms : 600s + tokens * 1000ms;
 }
 
 Watchdog::Watchdog(Scheduler& scheduler, std::function<void(const Status&)> on_stuck)

@@ -250,6 +250,20 @@ def test_a_model_larger_than_the_container_is_refused_with_the_sizes(program, tm
     ) in complaint(program, model, "--max-batch-tokens", 64, "--precision", precision, prefix=limit)
 
 
+def test_a_cache_or_an_image_that_would_not_fit_names_its_flag(program, tiny_t5, tmp_path):
+    from task_checkpoints import write_autoencoder
+
+    limit = with_cgroup(tmp_path, {"memory.max": str(100 * MIB)})
+    # A slot has 2 * 64 floats for each of 1,024 tokens.
+    sizes = ("--max-input-tokens", 512, "--max-new-tokens", 512)
+    message = complaint(program, tiny_t5, *sizes, "--kv-cache-slots", 400, prefix=limit)
+    assert "its KV cache of 400 slots needs 200 MiB" in message and "lower --kv-cache-slots" in message
+    with Server(program, tiny_t5, *sizes, prefix=limit) as server:
+        assert server.metric("fuseline_kv_cache_slots") == 50
+    write_autoencoder(tmp_path / "vae")
+    assert "lower --max-vae-pixels" in complaint(program, tmp_path / "vae", prefix=limit)
+
+
 def test_a_model_larger_than_the_machine_is_refused_at_once(program, tmp_path):
     model = write_bare_bert(tmp_path / "huge", inner=1 << 22, hollow=True)
     message = complaint(program, model, "--max-batch-tokens", 1 << 20)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -110,6 +111,23 @@ def test_the_printed_call_works_as_printed(program, tiny_t5):
             command, shell=True, capture_output=True, check=True, timeout=PATIENCE
         ).stdout
     assert json.loads(printed)["outputs"][0]["newTokenCount"] == 256
+
+
+def test_the_models_own_settings_give_the_length_or_a_warning(program, tiny_t5, tmp_path):
+    folder = shutil.copytree(tiny_t5, tmp_path / "tuned")
+    (folder / "generation_config.json").write_text('{"max_length": 8, "num_beams": 4}')
+    with Server(program, folder) as server, server.client() as client:
+        assert "tuned: decoding is greedy, and takes no notice of its files' num_beams" in server.log
+        counts = [client.call("Generate", ["a"], max_new_tokens=n).outputs[0].new_token_count for n in (0, 9)]
+    assert counts == [7, 9]
+
+
+def test_two_executors_keep_each_input_in_their_own_cache(program, tiny_t5):
+    flags = ["--device", "reference:0,0", "--kv-cache-slots", 2, "--max-input-tokens", 64]
+    with Server(program, tiny_t5, *flags) as server, server.client(max_new_tokens=20) as client:
+        alone = [client.call("Generate", [text]).outputs[0].token_ids for text in TEXTS]
+        assert [output.token_ids for output in client.call("Generate", TEXTS * 10).outputs] == alone * 10
+        assert all(seconds > 0 for _, seconds in server.samples("fuseline_device_busy_seconds_total"))
 
 
 def test_bad_calls_are_refused_before_any_piece(server, client):
