@@ -3,12 +3,11 @@
 
     .deps/reference/bin/python bench/generation.py [MODEL...] [--device cuda] [--json FILE] [-- FLAG...]
 
-Both sides get the same device, precision and inputs, and decode greedily. transformers takes the inputs of the
-concurrent calls as one padded batch. Only tokens up to an input's end count. The FLAGs go to the server.
+Both sides get the same device, precision and inputs, and decode greedily. transformers takes the inputs of
+the concurrent calls as one padded batch. Only tokens up to an input's end count. The FLAGs go to the server.
 """
 
 import argparse
-import asyncio
 import json
 import statistics
 import sys
@@ -17,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import grpc
 import torch
 import transformers
 from server_process import start_server
@@ -24,13 +24,15 @@ from server_process import start_server
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "python" / "src"))
 
-from fuseline import AsyncClient, Client  # noqa: E402
+from fuseline import Client  # noqa: E402
+from fuseline._schema import SERVICE, message  # noqa: E402
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 SOURCE = (
-    "translate English to German: On day {} of the voyage the ferry left the harbour at dawn, and although the wind"
-    " rose steadily through the morning, the captain kept to his course, passed the old lighthouse shortly after"
-    " noon, and brought all the passengers safely to the island before the rain began to fall on the fields."
+    "translate English to German: On day {} of the voyage the ferry left the harbour at dawn, and although"
+    " the wind rose steadily through the morning, the captain kept to his course, passed the old lighthouse"
+    " shortly after noon, and brought all the passengers safely to the island before the rain began to fall"
+    " on the fields."
 )
 
 Ids = list[list[int]]
@@ -47,12 +49,21 @@ def measure(run: Callable[[], Ids], rounds: int) -> tuple[float, Ids]:
     return statistics.median(rates), ids
 
 
-def served(client: AsyncClient, texts: list[str], most: int) -> Callable[[], Ids]:
-    async def calls() -> Ids:
-        made = await asyncio.gather(*(client.generate(text, max_new_tokens=most) for text in texts))
-        return [one.token_ids for one in made]
+def served(channel: grpc.Channel, texts: list[str], most: int) -> Callable[[], Ids]:
+    """By plain gRPC, since at a GPU's speed the Python client's own work would show."""
+    generate = channel.unary_unary(
+        f"/{SERVICE}/Generate", response_deserializer=message("GenerateResponse").FromString
+    )
+    requests = [
+        message("GenerateRequest")(inputs=[{"text": text}], max_new_tokens=most).SerializeToString()
+        for text in texts
+    ]
 
-    return lambda: asyncio.run(calls())
+    def run() -> Ids:
+        calls = [generate.future(request) for request in requests]
+        return [list(call.result().outputs[0].token_ids) for call in calls]
+
+    return run
 
 
 def in_process(model: Any, tokenizer: Any, texts: list[str], most: int) -> Callable[[], Ids]:
@@ -70,9 +81,8 @@ def compare(source: str, options: argparse.Namespace, flags: list[str]) -> list[
     arguments = [source, "--device", options.device, "--threads", str(options.threads), *flags]
     with start_server(options.program, arguments) as server, Client(server.address) as plain:
         (described,) = plain.models()
-        client = AsyncClient(server.address)
-        ours = [measure(served(client, texts, options.new_tokens), options.rounds) for texts in loads]
-        asyncio.run(client.close())
+        with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+            ours = [measure(served(channel, texts, options.new_tokens), options.rounds) for texts in loads]
 
     # PyTorch calls an AMD GPU "cuda" too.
     device = "cpu" if options.device == "cpu" else "cuda"
@@ -114,7 +124,7 @@ def main() -> None:
     torch.set_num_threads(options.threads)
 
     rows = [row for source in options.models for row in compare(source, options, sys.argv[split + 1 :])]
-    for cells in [rows[0].keys(), *(row.values() for row in rows)]:
+    for cells in [list(rows[0]), *(list(row.values()) for row in rows)]:
         print("".join(f"{cell:>15}" for cell in cells))
     if options.json:
         options.json.write_text(json.dumps(rows, indent=2) + "\n")

@@ -32,7 +32,8 @@ const ModelInfo& kserve_model(const Gateway& gateway, std::string_view name, std
 }
 
 // For the methods that need its tensors.
-const ModelInfo& with_tensors(const ModelInfo& model) {
+const ModelInfo& model_with_tensors(const Gateway& gateway, std::string_view name, std::string_view version) {
+  const ModelInfo& model = kserve_model(gateway, name, version);
   if (!model.serves(Task::kEncodeImage)) return model;
   fail(Code::kUnsupported, "{} is an autoencoder; call EncodeImage or DecodeLatents of fuseline.v1.Inference",
        model.name);
@@ -111,7 +112,7 @@ Inferred output_of(const kserve::ModelInferRequest& message, const TagReply& rep
 template <bool kInStream>
 CallHandle infer(Exchange& exchange, const kserve::ModelInferRequest& message) {
   const ModelInfo& model =
-      with_tensors(kserve_model(exchange.gateway(), message.model_name(), message.model_version()));
+      model_with_tensors(exchange.gateway(), message.model_name(), message.model_version());
   const Method method = model.serves(Task::kEmbed) ? Method::kEmbed
                         : model.serves(Task::kTag) ? Method::kTag
                                                    : Method::kClassify;
@@ -191,7 +192,7 @@ kserve::ModelReadyResponse model_ready(const Exchange& exchange, const kserve::M
 
 kserve::ModelMetadataResponse model_metadata(const Exchange& exchange,
                                              const kserve::ModelMetadataRequest& message) {
-  const ModelInfo& model = with_tensors(kserve_model(exchange.gateway(), message.name(), message.version()));
+  const ModelInfo& model = model_with_tensors(exchange.gateway(), message.name(), message.version());
   const auto describe = [](const TensorSpec& spec, kserve::ModelMetadataResponse::TensorMetadata& tensor) {
     tensor.set_name(spec.name);
     tensor.set_datatype(spec.datatype());
@@ -209,7 +210,7 @@ kserve::ModelMetadataResponse model_metadata(const Exchange& exchange,
 
 kserve::ModelConfigResponse model_config(const Exchange& exchange,
                                          const kserve::ModelConfigRequest& message) {
-  const ModelInfo& model = with_tensors(kserve_model(exchange.gateway(), message.name(), message.version()));
+  const ModelInfo& model = model_with_tensors(exchange.gateway(), message.name(), message.version());
   const auto describe = [](const TensorSpec& spec, auto& tensor) {
     tensor.set_name(spec.name);
     tensor.set_data_type(spec.type);

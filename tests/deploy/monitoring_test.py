@@ -112,7 +112,10 @@ def generating(tool, bin_dir, chart, tmp_path_factory):
         for pod in pods:
             client = load.enter_context(Client(pod.endpoint("grpc")))
             load.add_caller(lambda client=client: len(client.call("Generate", TEXTS).outputs))
-        rising = "count(rate(fuseline_time_between_tokens_seconds_count[1m]) > 0 and rate(fuseline_time_to_first_token_seconds_count[1m]) > 0)"
+        rates = [
+            f"rate(fuseline_time_{gap}_seconds_count[1m]) > 0" for gap in ("to_first_token", "between_tokens")
+        ]
+        rising = f"count({' and '.join(rates)})"
         wait_until(lambda: running.values(rising) == [4], "tokens were made between scrapes")
         running.time = time.time()
         load.stopped.set()

@@ -1,4 +1,4 @@
-"""How calls to generate stream, share a device and end, by gRPC and by HTTP. The model never stops by itself."""
+"""How calls to generate stream, share a device and end, by gRPC and HTTP. The model never stops."""
 
 import contextlib
 import json

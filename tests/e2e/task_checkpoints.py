@@ -47,7 +47,7 @@ def write_generator(folder, **settings):
     config = transformers.T5Config(decoder_start_token_id=0, **sizes)
     model = write_model(folder, transformers.AutoModelForSeq2SeqLM, config)
     with torch.no_grad():
-        # The output layer is this table too. A token's own row would always win, and a row of zeros never does.
+        # The head is this table too. A token's own row would always win, and a row of zeros never does.
         model.shared.weight.mul_(0.05)[tokenizer.all_special_ids] = 0
     model.save_pretrained(folder)
     return model, tokenizer

@@ -19,7 +19,7 @@ def test_a_space_waits_for_what_could_tidy_it_away(bin_dir, tmp_path):
     settings = folder / "tokenizer_config.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"clean_up_tokenization_spaces": True}))
     reference = AutoTokenizer.from_pretrained(folder)
-    spellings = "▁ ▁ ▁ ' ' ▁' n t s m v e r ve re . , ▁a ▁in ▁door </s> <unk>".split()
+    spellings = [*"▁▁▁''ntsmver.,", "▁'", "ve", "re", "▁a", "▁in", "▁door", "</s>", "<unk>"]
     ids = sorted(reference.convert_tokens_to_ids(spellings))
     rng = random.Random(0)
     assert_same_text(

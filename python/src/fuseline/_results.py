@@ -70,7 +70,7 @@ class Tagging:
 
 @dataclass(frozen=True, slots=True)
 class Generation:
-    """A whole result, or a piece of one. Of the pieces, only the last has more than `text` and `token_ids`."""
+    """A whole result, or a piece of one. Only the last piece has more than `text` and `token_ids`."""
 
     text: str
     token_ids: list[int]

@@ -12,7 +12,7 @@ from ._errors import Error, UnavailableError
 
 
 class Stream:
-    """To a Run it is a grpc.Future, which has succeeded once a reply has come. Until then it can be retried."""
+    """To a Run it is a grpc.Future, which succeeds with its first reply. Until then it can be retried."""
 
     def __init__(self, call: Any) -> None:
         self._call = call
