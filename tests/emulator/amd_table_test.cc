@@ -31,7 +31,12 @@ void expect_right(std::span<Answers> cases, DType precision, bool every_candidat
                                     {.precision = precision,
                                      .most_tokens = most_tokens(cases),
                                      .steering = every_candidate ? steering.get() : nullptr});
-  if (!verdict.skipped.empty()) GTEST_SKIP() << verdict.skipped;
+  if (!verdict.skipped.empty()) {
+    EXPECT_THAT(verdict.skipped,
+                testing::ContainsRegex(
+                    "head size must be|size of a head|^conv.*no GPU kernel|^group_norm.*no GPU kernel"));
+    GTEST_SKIP() << verdict.skipped;
+  }
   std::cout << text("  {}: {} batches, worst error {:.2f} of the tolerance\n", dtype_name(precision),
                     verdict.batches, verdict.worst);
   EXPECT_GT(verdict.batches, 0);

@@ -10,6 +10,7 @@
 
 #include "base/status.h"
 #include "kernels/gpu/device.h"
+#include "kernels/gpu/host/cache.h"
 #include "kernels/gpu/host/guards.h"
 #include "kernels/gpu/host/plan.h"
 #include "kernels/token_bucket.h"
@@ -104,6 +105,12 @@ class GpuBackend final : public Backend {
     return program;
   }
 
+  std::unique_ptr<KvCache> reserve_cache(const CacheShape& shape, DType precision) override {
+    require_precision(info_, precision);
+    select();
+    return std::make_unique<DeviceCache>(shape, launch_on(slots_[0], precision), guarded_, memory_bytes_);
+  }
+
   void submit(Program& any_program, const Batch& batch) override {
     auto& program = static_cast<GpuProgram&>(any_program);
     const Plan& plan = program.plan;
@@ -132,15 +139,10 @@ class GpuBackend final : public Backend {
     upload_inputs(plan, batch, slot);
     compute(slot);
     slot.guards_held = !guarded_ || guards_hold(plan, shape, arena_.get(), stream);
-    for (const Result& result : plan.results) {
-      if (live_floats(result, slot) == 0) continue;
-      const size_t offset = result.first * sizeof(float);
-      check(GPU_API(MemcpyAsync)(slot.results.host.get() + offset, slot.results.device.get() + offset,
-                                 live_floats(result, slot) * sizeof(float), GPU_API(MemcpyDeviceToHost),
-                                 stream),
-            "download results");
-    }
+    for (const Result& result : plan.results) download(result, slot);
+    download(plan.tokens, slot);
     check(GPU_API(EventRecord)(slot.copied.get(), stream), "record an event");
+    plan.rules.note_started(batch);
     newest_ = index;
     ++in_flight_;
   }
@@ -164,6 +166,8 @@ class GpuBackend final : public Backend {
     for (const Result& result : plan.results) {
       out.outputs.emplace_back(floats + result.first, live_floats(result, slot));
     }
+    const auto* tokens = reinterpret_cast<const int32_t*>(floats + plan.tokens.first);
+    out.tokens.assign(tokens, tokens + live_floats(plan.tokens, slot));
     for (size_t i = 0; slot.key.timed && i < plan.kernels.size(); ++i) {
       const Kernel& kernel = plan.kernels[i];
       if (!slot.key.runs(kernel.optional)) continue;
@@ -188,6 +192,15 @@ class GpuBackend final : public Backend {
     return !slot.key.runs(result.optional)
                ? 0
                : static_cast<size_t>(slot.shape.rows(result.rows)) * result.columns;
+  }
+
+  static void download(const Result& result, const Slot& slot) {
+    const size_t offset = result.first * sizeof(float);
+    const size_t bytes = live_floats(result, slot) * sizeof(float);
+    if (bytes == 0) return;
+    check(GPU_API(MemcpyAsync)(slot.results.host.get() + offset, slot.results.device.get() + offset, bytes,
+                               GPU_API(MemcpyDeviceToHost), slot.stream.get()),
+          "download results");
   }
 
   Launch launch_on(const Slot& slot, DType type) const {

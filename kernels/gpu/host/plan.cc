@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "kernels/gpu/gemm.h"
+#include "kernels/gpu/host/plan_generation.h"
 
 namespace fuseline::gpu {
 namespace {
@@ -88,7 +89,7 @@ class Planner {
     return {plan_.weights.norm(norm, quantization_of(*product)), {places_.bytes_for(*product)}};
   }
 
-  void append(const Step& step, std::function<void(const Launch&, const Frame&)> enqueue) {
+  void append(const Step& step, Enqueue enqueue) {
     const WorkModel work(step, plan_.type, places_.form(step.out).only_bytes);
     plan_.kernels.push_back({step.name, work, std::move(enqueue), optional_[step.out.id]});
   }
@@ -289,8 +290,12 @@ class Planner {
     });
   }
 
-  void add(const Step& step, const auto& /*op*/) {
-    fail(Code::kUnsupported, "{}: this op has no GPU kernel; use --device cpu", step.name);
+  void add(const Step& step, const auto& op) {
+    if constexpr (requires { plan_op(step, op, places_, plan_); }) {
+      append(step, plan_op(step, op, places_, plan_));
+    } else {
+      fail(Code::kUnsupported, "{}: this op has no GPU kernel; use --device cpu", step.name);
+    }
   }
 
   void add_result(const Value& value, const Result& result) {

@@ -22,10 +22,12 @@ struct Frame {
   LiveCount rows(Rows kind) const { return layout.rows(batch, kind); }
 };
 
+using Enqueue = std::function<void(const Launch&, const Frame&)>;
+
 struct Kernel {
   std::string_view name;
   WorkModel work;
-  std::function<void(const Launch&, const Frame&)> enqueue;
+  Enqueue enqueue;
   bool optional = false;  // Only optional results need it.
 };
 
@@ -51,6 +53,7 @@ struct Plan {
   std::vector<Place> buffers;  // All that the arena holds.
   std::vector<Place> inputs;
   std::vector<Result> results;
+  Result tokens;  // Of int32, among the results. It has no column unless the pass chooses.
   size_t arena_bytes = 0;
   size_t result_floats = 0;
 };

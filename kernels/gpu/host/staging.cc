@@ -28,6 +28,15 @@ void write_tokens(const Sequence& sequence, const BatchRules& rules, TokenEntry*
   }
 }
 
+void write_seats(const Sequence& sequence, const KvCache& cache, bool is_step, SeatEntry* seats) {
+  if (is_step) {
+    *seats = {sequence.slot, sequence.place, sequence.ids.empty() ? -1 : sequence.ids[0],
+              cache.source_length(sequence.slot)};
+  } else {
+    for (int place = 0; place < sequence.length; ++place) seats[place] = {sequence.slot, place};
+  }
+}
+
 int write_tiles(std::span<const SequenceEntry> sequences, const Tiling& tiling, AttentionTile* tiles) {
   int count = 0;
   for (int index = 0; const SequenceEntry& sequence : sequences) {
@@ -60,6 +69,7 @@ BatchLayout::BatchLayout(const BatchRules& rules, const std::vector<Tiling>& til
   for (const Tiling& tiling : tilings) tiles_at_.push_back(place(most_tiles(tiling) * sizeof(AttentionTile)));
   sequences_at_ = place(sequences_ * sizeof(SequenceEntry));
   tokens_at_ = place(rules.takes_places() ? tokens_ * sizeof(TokenEntry) : 0);
+  seats_at_ = place(rules.capacity().cache != nullptr ? tokens_ * sizeof(SeatEntry) : 0);
   images_at_ = place(resize ? sequences_ * sizeof(ImageEntry) : 0);
   pixels_at_ = end;
 }
@@ -80,6 +90,8 @@ size_t BatchLayout::write(const Batch& batch, const BatchShape& shape, std::byte
   for (int index = 0, row = 0; const Sequence& sequence : batch.sequences) {
     sequences[index++] = {row, sequence.length, sequence.normalize ? 1 : 0, sequence.prompt_rows};
     if (rules_.takes_places()) write_tokens(sequence, rules_, tokens + row);
+    if (const KvCache* cache = rules_.capacity().cache)
+      write_seats(sequence, *cache, shape.generated_keys > 0, at<SeatEntry>(to, seats_at_) + row);
     row += sequence.length;
   }
 
@@ -115,6 +127,8 @@ const SequenceEntry* BatchLayout::sequences(const std::byte* base) const {
 const TokenEntry* BatchLayout::tokens(const std::byte* base) const {
   return at<TokenEntry>(base, tokens_at_);
 }
+
+const SeatEntry* BatchLayout::seats(const std::byte* base) const { return at<SeatEntry>(base, seats_at_); }
 
 const ImageEntry* BatchLayout::images(const std::byte* base) const {
   return at<ImageEntry>(base, images_at_);

@@ -6,6 +6,7 @@
 
 #include "kernels/batch_shape.h"
 #include "kernels/gpu/attention.h"
+#include "kernels/gpu/generation.h"
 #include "kernels/gpu/resize.h"
 #include "kernels/gpu/row_ops.h"
 
@@ -38,6 +39,7 @@ class BatchLayout {
   const AttentionTile* tiles(const std::byte* base, size_t tiling) const;
   const SequenceEntry* sequences(const std::byte* base) const;
   const TokenEntry* tokens(const std::byte* base) const;
+  const SeatEntry* seats(const std::byte* base) const;
   const ImageEntry* images(const std::byte* base) const;
 
  private:
@@ -51,6 +53,7 @@ class BatchLayout {
   std::vector<size_t> tiles_at_;
   size_t sequences_at_ = 0;
   size_t tokens_at_ = 0;
+  size_t seats_at_ = 0;
   size_t images_at_ = 0;
   size_t pixels_at_ = 0;
 };
