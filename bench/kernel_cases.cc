@@ -11,6 +11,7 @@
 #include "bench/suite.h"
 #include "kernels/cuda/byte_chains.h"
 #include "kernels/include/direct.h"
+#include "kernels/include/fuseline_kernels.h"
 
 namespace fuseline {
 namespace {
@@ -100,7 +101,71 @@ void measure_attention(BenchSuite& suite, Normals& normals, AttentionSize size) 
                 {.sequences = sequences, .inputs = matrices});
 }
 
+// Channels last. `op` adds a step to the pass.
+template <typename Op>
+void measure_picture(BenchSuite& suite, Normals& normals, const std::string& name, PictureSize size,
+                     int channels, Work work, Op op) {
+  constexpr int kSets = 2;
+  if (!suite.selects(name)) return;
+  Pass pass;
+  for (const Value& in : {pass.input({.columns = channels}), pass.input({.columns = channels})}) op(pass, in);
+  std::vector<float> storage;
+  const auto matrices = random_inputs(normals, kSets, size.pixels() * channels, storage);
+  const std::array sequences = {Sequence{.length = static_cast<int>(size.pixels()), .picture = size}};
+  suite.measure({.name = name, .work = work, .sets = kSets}, pass,
+                {.sequences = sequences, .inputs = matrices});
+}
+
+void measure_conv(BenchSuite& suite, Normals& normals, PictureSize size, int inputs, int outputs) {
+  constexpr ConvAxis kPadded = {.size = 3, .before = 1, .after = 1};
+  measure_picture(
+      suite, normals, text("conv3x3 {}x{} {}to{}", size.width, size.height, inputs, outputs), size, inputs,
+      {.flops = 18.0 * size.width * size.height * inputs * outputs}, [&](Pass& pass, Value in) {
+        pass.conv(
+            {.in = in, .weights = {normals.tensor(outputs, 9 * inputs)}, .across = kPadded, .down = kPadded});
+      });
+}
+
+void measure_group_norm(BenchSuite& suite, Normals& normals, PictureSize size, int channels) {
+  measure_picture(
+      suite, normals, text("groupnorm-silu {}x{} {}", size.width, size.height, channels), size, channels,
+      {.bytes = 6.0 * size.width * size.height * channels}, [&](Pass& pass, Value in) {
+        pass.group_norm(
+            {in, 32, {normals.tensor(1, channels), normals.tensor(1, channels)}, Activation::kSilu});
+      });
+}
+
 #ifdef FUSELINE_CUDA
+void measure_attention_backward(BenchSuite& suite, Normals& normals, AttentionSize size) {
+  const auto [count, heads, length, head_size] = size;
+  const std::string name = text("attention-backward b{} h{} n{} d{}", count, heads, length, head_size);
+  if (!is_gpu(suite.device().kind) || !suite.selects(name)) return;
+
+  Workbench bench(suite.device().index, suite.precision());
+  const int64_t rows = int64_t{count} * heads * length;
+  const auto tensor = [&] {
+    return FuselineHeads{bench.upload(normals.values(rows * size.head_size)), rows / count * head_size,
+                         rows / count / heads * head_size, size.head_size};
+  };
+  const auto floats = [&] { return reinterpret_cast<float*>(bench.upload(std::vector<float>(2 * rows))); };
+  const FuselineAttention op = {sizeof op, tensor(),
+                                tensor(),  tensor(),
+                                tensor(),  {},
+                                floats(),  count,
+                                heads,     length,
+                                length,    heads,
+                                head_size, suite.precision() == DType::kF16 ? FUSELINE_FP16 : FUSELINE_BF16};
+  const FuselineAttentionGradients gradients = {sizeof gradients, tensor(), tensor(),
+                                                tensor(),         tensor(), floats()};
+  const auto require = [](FuselineStatus status) {
+    if (status != FUSELINE_OK) fail(Code::kInternal, "{}", fuseline_last_error());
+  };
+  require(fuseline_attention(&op, bench.stream()));
+  bench.record([&] { require(fuseline_attention_backward(&op, &gradients, bench.stream())); });
+  suite.measure({.name = name, .work = {.flops = 10.0 * static_cast<double>(rows) * length * head_size}},
+                [&] { return bench.replay(); });
+}
+
 // In place, so it is the direct op and no pass.
 void measure_add_rms_norm(BenchSuite& suite, Normals& normals, int rows, int columns) {
   constexpr int kSets = 16;
@@ -168,7 +233,14 @@ void bench_kernels(const BenchOptions& options) {
     if (size.outputs == 4 * size.inputs) measure_linear(suite, normals, size, Activation::kGelu);
   }
   for (const AttentionSize& size : kAttentionSizes) measure_attention(suite, normals, size);
+  measure_conv(suite, normals, {96, 128}, 512, 512);
+  measure_conv(suite, normals, {192, 256}, 512, 512);
+  measure_conv(suite, normals, {384, 512}, 256, 256);
+  for (const int outputs : {128, 3}) measure_conv(suite, normals, {768, 1024}, 128, outputs);
+  measure_group_norm(suite, normals, {384, 512}, 256);
 #ifdef FUSELINE_CUDA
+  for (const AttentionSize& size : {kAttentionSizes[2], kAttentionSizes[7]})
+    measure_attention_backward(suite, normals, size);
   for (const auto& [rows, columns] : {std::pair{1, 4096}, {989, 111}, {989, 4096}, {989, 8192}, {32768, 768}})
     measure_add_rms_norm(suite, normals, rows, columns);
   for (const LinearSize& size : kLinearSizes) {

@@ -15,7 +15,10 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Argument structs are filled with designated initialisers that leave out what has a default.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 
+# For what goes into the shared library. An instrumented build has none, and one precompiled header for all.
+set(shared_library_code POSITION_INDEPENDENT_CODE ON)
 if(FUSELINE_SANITIZER)
+  set(shared_library_code "")
   include(cmake/sanitizers.cmake)
 endif()
 

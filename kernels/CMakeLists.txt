@@ -10,9 +10,7 @@ set_property(SOURCE resample_simd.cc APPEND PROPERTY COMPILE_DEFINITIONS
 find_package(hwy CONFIG REQUIRED GLOBAL)
 target_link_libraries(fuseline_kernels PUBLIC fuseline_base PRIVATE hwy::hwy)
 
-# For the shared library.
-set_target_properties(fuseline_base fuseline_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON
-  CXX_VISIBILITY_PRESET hidden)
+set_target_properties(fuseline_base fuseline_kernels PROPERTIES ${shared_library_code} CXX_VISIBILITY_PRESET hidden)
 
 add_subdirectory(reference)
 add_subdirectory(tuning)
@@ -28,7 +26,6 @@ elseif(FUSELINE_HIP)
 else()
   target_sources(fuseline_kernels PRIVATE no_gpu.cc no_jpeg_decoder.cc)
 endif()
-include(sources.cmake OPTIONAL)
 if(FUSELINE_CUDA OR FUSELINE_HIP)
   include(library.cmake)
 endif()

@@ -134,7 +134,7 @@ BatchShape BatchRules::check(const Batch& batch) const {
   }
   shape.tokens = static_cast<int>(tokens);
   shape.sequences = static_cast<int>(batch.sequences.size());
-  if (stores_sources_ || is_step_) check_slots(batch, shape);
+  if (uses_cache()) check_slots(batch, shape);
   if (takes_pictures_) measure_pictures(batch, shape);
 
   if (batch.inputs.size() != inputs_.size()) {

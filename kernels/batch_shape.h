@@ -51,6 +51,9 @@ class BatchRules {
 
   const Capacity& capacity() const { return capacity_; }
   int most_rows(Rows kind) const { return most_rows_[static_cast<int>(kind)]; }
+  int kinds_of_rows() const { return static_cast<int>(most_rows_.size()); }
+  bool uses_cache() const { return stores_sources_ || is_step_; }
+  bool is_step() const { return is_step_; }
   bool chooses() const { return chooses_; }
   bool takes_ids() const { return tables_.has_value(); }
   bool takes_places() const { return takes_places_; }  // A step depends on a token's place in its sequence.

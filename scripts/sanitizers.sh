@@ -6,6 +6,7 @@ sanitized_tests=(
   soak
   e2e/faults_test.py::test_a_{device_error_fails_its_calls_turns_health_off,stuck_batch_fails_every_call}_and_exits
   e2e/faults_test.py::test_a_{batch_that_sticks_during_a_stop_ends_it,leaving_server_serves_but_is_not_ready}
+  e2e/faults_test.py::test_a_fault_ends_a_stream_of_tokens
   e2e/grpc_streams_test.py::test_every_method_but_the_probes_needs_the_key
   e2e/limits_test.py::test_{streams,json_depth,http_bodies_share_a_budget_in_which_small_ones_still_fit}
   e2e/limits_test.py::test_connections_of_both_ports_share_one_limit

@@ -60,6 +60,8 @@ void add_row_counts(Draft& draft, Reach reach);
 
 // A narrow decoder with these heads and this vocabulary.
 void write_decoder_for(Draft& draft, const CacheShape& cache);
+// One with every kind of layer that Stable Diffusion's has, on small pictures.
+void write_autoencoder_to_check(Draft& draft);
 
 struct Projection {
   int size = 0;  // Of a head.

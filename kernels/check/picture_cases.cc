@@ -9,6 +9,7 @@ using Pictures = std::vector<PictureSize>;
 
 constexpr ConvAxis kSameSize{.size = 3, .before = 1, .after = 1};
 constexpr ConvAxis kHalfSize{.size = 3, .stride = 2, .after = 1};
+constexpr int kUnalignedInputs = 10;  // Its slice starts inside a vector, which a GPU refuses.
 
 void start_pictures(Draft& d, const Pictures& sizes) {
   d.optional = true;
@@ -40,7 +41,7 @@ void write_conv(Draft& d, const ConvShape& shape, const Pictures& sizes) {
       .in = d.input(shape.inputs), .across = shape.across, .down = shape.down, .upsamples = shape.upsamples};
   op.residual = convolve(d, shape.outputs, op);
   d.pass.output(op.residual);
-  op.in = shape.inputs % 2 == 0 ? second : first;
+  op.in = shape.inputs % 8 == 0 || shape.inputs == kUnalignedInputs ? second : first;
   d.pass.output(convolve(d, shape.outputs, op, /*bias=*/false));
 }
 
@@ -85,6 +86,11 @@ void write_autoencoder(Draft& d, int narrow, int wide, int groups, const Picture
 
 }  // namespace
 
+void write_autoencoder_to_check(Draft& draft) {
+  write_autoencoder(draft, 32, 512, 32, {{26, 22}, {4, 6}});
+  draft.optional = false;
+}
+
 void add_picture_cases(std::vector<Case>& cases) {
   const auto add = [&](std::string name, auto write, const auto&... arguments) {
     cases.push_back({std::move(name), [=](Draft& d) { write(d, arguments...); }});
@@ -107,6 +113,7 @@ void add_picture_cases(std::vector<Case>& cases) {
     add(text("conv_1x1_{}_to_{}", inputs, outputs), write_conv, ConvShape{inputs, outputs, {}}, edges);
   add("conv_upsampled_32", write_conv, ConvShape{.inputs = 32, .outputs = 32, .upsamples = true}, edges);
   add("conv_upsampled_256", write_conv, ConvShape{.inputs = 256, .outputs = 256, .upsamples = true}, tiny);
+  add("conv_unaligned_slice", write_conv, ConvShape{kUnalignedInputs, 16}, edges);
   add("conv_halved_128", write_conv, ConvShape{128, 128, kHalfSize}, roomy);
 
   // Size, stride, dilation, and padding before and after.

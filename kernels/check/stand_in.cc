@@ -164,6 +164,13 @@ Case stand_in_to_check(const Pass& pass) {
               d.cautious = true;
             }};
   }
+  if (std::ranges::any_of(pass.steps(),
+                          [](const Step& step) { return std::holds_alternative<Conv>(step.op); })) {
+    return {"stand_in", [](Draft& d) {
+              write_autoencoder_to_check(d);
+              d.cautious = true;
+            }};
+  }
   return {"stand_in", [part = excerpt(pass)](Draft& d) {
             const bool images = std::holds_alternative<Resize>(part.steps().front().op);
             // More than one block of keys at least, and if the time allows, more than one tile of queries.

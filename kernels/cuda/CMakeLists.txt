@@ -23,7 +23,8 @@ endfunction()
 gpu_library(fuseline_gpu byte_chains.cc device.cc discover.cc launch.cc paths.cc)
 target_sources(fuseline_kernels PRIVATE $<TARGET_OBJECTS:fuseline_gpu>)
 add_kernels("${portable_flags}" ${gpu_kernel_sources} probe.cu
-  sm80/attention.cu sm80/gemm.cu sm80/gemm_bytes.cu)
+  sm80/attention.cu sm80/attention_gradients.cu sm80/conv.cu sm80/dense_attention.cu sm80/wide_attention.cu
+  sm80/gemm.cu sm80/gemm_bytes.cu)
 if("90a" IN_LIST architectures)
   add_kernels(-gencode=arch=compute_90a,code=sm_90a sm90/attention.cu sm90/gemm.cu sm90/gemm_bytes.cu)
   target_sources(fuseline_gpu PRIVATE sm90/tensor_map.cc)

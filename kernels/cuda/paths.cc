@@ -1,8 +1,5 @@
 #include "kernels/cuda/paths.h"
 
-#include "base/status.h"
-#include "kernels/gpu/dense_attention.h"
-
 namespace fuseline::gpu {
 
 #ifdef FUSELINE_SM90
@@ -21,19 +18,13 @@ void gemm(const Launch& launch, const GemmArgs& args) {
 }
 
 void attention(const Launch& launch, const AttentionArgs& args) {
+  if (!takes_head_size(args.q.columns / args.heads)) return sm80::wide_attention(launch, args);
   if constexpr (kBuiltForHopper) {
     if (launch.path == Path::kSm90) return sm90::attention(launch, args);
   }
   sm80::attention(launch, args);
 }
 
-void dense_attention(const Launch& /*launch*/, const FuselineAttention& /*op*/) {
-  fail(Code::kUnsupported, "attention: only a build for HIP has a kernel for a caller's own tensors");
-}
-
-void attention_gradients(const Launch& /*launch*/, const FuselineAttention& /*op*/,
-                         const FuselineAttentionGradients& /*gradients*/) {
-  fail(Code::kUnsupported, "attention: only a build for HIP has kernels for its gradients");
-}
+void conv(const Launch& launch, const ConvArgs& args) { sm80::conv(launch, args); }
 
 }  // namespace fuseline::gpu

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/gpu/attention.h"
-#include "kernels/gpu/gemm.h"
+#include "kernels/gpu/conv.h"
 
 namespace fuseline::gpu {
 
@@ -10,6 +10,8 @@ namespace sm80 {
 void gemm(const Launch& launch, const GemmArgs& args);
 void gemm_of_bytes(const Launch& launch, const GemmArgs& args);
 void attention(const Launch& launch, const AttentionArgs& args);
+void wide_attention(const Launch& launch, const AttentionArgs& args);
+void conv(const Launch& launch, const ConvArgs& args);
 }  // namespace sm80
 
 // Only in a build for sm_90a.

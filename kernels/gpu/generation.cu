@@ -13,7 +13,7 @@ constexpr int kCopyThreads = 128;
 constexpr int kAttentionThreads = 256;
 constexpr int kChoiceThreads = 1024;
 constexpr int kAtOnce = 4;  // A thread's keys, or its vectors of logits.
-constexpr int kWidestHead = 32 * kVector;
+constexpr int kWidestTeam = 32;
 
 // A block has the row `blockIdx.x`. If that is not live, it waits as every kernel must.
 __device__ __forceinline__ bool take_seat(const Seats& seats, SeatEntry& seat) {
@@ -134,7 +134,7 @@ __device__ __forceinline__ void attend(PartialSum& own, const float (&query)[kVe
 // The first team returns the sum of all. The order of merging depends on nothing in the batch.
 __device__ __forceinline__ PartialSum merge_teams(PartialSum own, int team) {
   constexpr int kWarps = kAttentionThreads / kLanes;
-  __shared__ float parts[kWarps][2 + kVector][kWidestHead / kVector];
+  __shared__ float parts[kWarps][2 + kVector][kWidestTeam];
   for (int mask = team; mask < kLanes; mask *= 2) own.merge(own.exchanged(mask));
   const int lane = threadIdx.x % kLanes;
   if (lane < team) {

@@ -62,8 +62,10 @@ struct Matrix {
 
 // A count that a graph's kernels read when they run, and its bound, which is fixed when they are launched.
 struct LiveCount {
-  const int32_t* live = nullptr;
+  const int32_t* live = nullptr;  // For a GEMM or a norm, null if the bound is the count.
   int most = 0;
+
+  constexpr int count() const { return live != nullptr ? *live : most; }
 };
 
 struct Grid {

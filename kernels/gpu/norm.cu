@@ -10,7 +10,7 @@ template <typename Row>
 __global__ void __launch_bounds__(kLargestTeam)
     norm_kernel(const __grid_constant__ NormArgs args, const bool backwards) {
   let_next_kernel_start();
-  const int from_last = *args.rows.live - 1 - team_row();
+  const int from_last = args.rows.count() - 1 - team_row();
   wait_for_previous_kernel();
   if (from_last < 0) return;
   const int index = backwards ? from_last : team_row();
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kLargestTeam)
     quantize_kernel(const __grid_constant__ NormArgs args, const bool backwards) {
   let_next_kernel_start();
   const bool normed = args.norm.gain != nullptr;
-  const int live = *args.rows.live;
+  const int live = args.rows.count();
   const int teams = gridDim.x * blockDim.y;
   const auto row_at = [&](int place) { return backwards ? live - 1 - place : place; };
   Row row(args.in.columns);
@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kLargestTeam, Row::kVectorised ? 2 : 1)
 template <typename Row>
 __global__ void __launch_bounds__(kLargestTeam) embed_kernel(const __grid_constant__ EmbedArgs args) {
   let_next_kernel_start();
-  const bool live = team_row() < *args.rows.live;
+  const bool live = team_row() < args.rows.count();
   const TokenEntry token = args.tokens[min(team_row(), args.rows.most - 1)];
   wait_for_previous_kernel();
   if (!live) return;

@@ -72,14 +72,15 @@ __global__ void __launch_bounds__(kAttentionThreads)
     queries = {tile.first_query, tile.queries};
     keys = {tile.first_key, tile.keys};
   } else {
-    const DenseBlock block(op.heads, op.queries);
+    const DenseBlock<kKeptRows> block(op.heads, op.queries);
     head = block.head;
     queries = block.kept;
     keys = in_reach(queries, window.before, window.after, op.keys);
   }
   const Head key_head = {head.batch, head.index / (op.heads / op.key_heads)};
-  const Source k = key_head.rows(op.k, keys, op.head_size), v = key_head.rows(op.v, keys, op.head_size);
-  const Operand<T, kWidth> q(head.rows(op.q, queries, op.head_size));
+  const Source k = source_of(op.k, key_head, keys, op.head_size),
+               v = source_of(op.v, key_head, keys, op.head_size);
+  const Operand<T, kWidth> q(source_of(op.q, head, queries, op.head_size));
   const Scorer<T> scorer(op, window, head, {packing.one_query ? keys.first : queries.first, queries.count},
                          true);
   const int first_column = blockIdx.y * kPart;
@@ -148,7 +149,7 @@ void attention(const Launch& launch, const AttentionArgs& args) {
 }
 
 void dense_attention(const Launch& launch, const FuselineAttention& op) {
-  amd::run(launch, op.batch * ceil_div(op.queries, amd::kKeptRows), op, amd::window_of(op), {});
+  amd::run(launch, op.batch * ceil_div(op.queries, amd::kKeptRows), op, window_of(op), {});
 }
 
 }  // namespace fuseline::gpu

@@ -1,15 +1,11 @@
-// With weights P = exp(scores - log-sum-exp), and dS = P * (dOut V^T - the row's sum of dOut * Out):
-//
-//   dQ = scale * dS K     dK = scale * dS^T Q     dV = P^T dOut
-//
-// A block keeps the rows of one gradient, and works out P again as the other side streams past. So no sum is
-// shared between blocks, and none needs an atomic.
+// See gpu/dense_attention.h for the formulas. A block keeps the rows of dQ, dK or dV.
 #include "kernels/hip/attention_parts.cuh"
 
 namespace fuseline::gpu {
 namespace amd {
 namespace {
 
+constexpr int kWidestHeadWithGradients = 160;
 constexpr int kBlock = 32;  // Streamed rows.
 
 // Stores each kept query's sum of dOut * Out, which the keys' blocks need too. Blocks that
@@ -43,21 +39,21 @@ __global__ void __launch_bounds__(kAttentionThreads)
   const int first_column = blockIdx.y / (kOfQueries ? 1 : 2) * kPart;
   const int size = op.head_size, group = op.heads / op.key_heads;
   const KeyWindow window = window_of(op);
-  const DenseBlock own(kOfQueries ? op.heads : op.key_heads, kOfQueries ? op.queries : op.keys);
+  const DenseBlock<kKeptRows> own(kOfQueries ? op.heads : op.key_heads, kOfQueries ? op.queries : op.keys);
   const Range others = kOfQueries ? in_reach(own.kept, window.before, window.after, op.keys)
                                   : in_reach(own.kept, window.after, window.before, op.queries);
-  const Operand<T, kWidth> for_scores(own.head.rows(kOfQueries ? op.q : op.k, own.kept, size));
-  const Operand<T, kWidth> for_slopes(own.head.rows(kOfQueries ? of.out : op.v, own.kept, size));
+  const Operand<T, kWidth> for_scores(source_of(kOfQueries ? op.q : op.k, own.head, own.kept, size));
+  const Operand<T, kWidth> for_slopes(source_of(kOfQueries ? of.out : op.v, own.head, own.kept, size));
   const bool works = wave_row() < own.kept.count;
   if constexpr (kOfQueries) {
-    store_row_sums(for_slopes, own.head.rows(op.out, own.kept, size),
+    store_row_sums(for_slopes, source_of(op.out, own.head, own.kept, size),
                    of.scratch + own.head.statistic(op, own.kept.first));
   }
 
   const Head other = {own.head.batch, kOfQueries ? own.head.index / group : own.head.index * group};
   const Head query_head = kOfQueries ? own.head : other;
-  Source scored = other.rows(kOfQueries ? op.k : op.q, others, size);
-  Source sloped = other.rows(kOfQueries ? op.v : of.out, others, size);
+  Source scored = source_of(kOfQueries ? op.k : op.q, other, others, size);
+  Source sloped = source_of(kOfQueries ? op.v : of.out, other, others, size);
   Scorer<T> scorer(op, window, query_head, own.kept, kOfQueries);
   int statistic = pinned(query_head.statistic(op, kOfQueries ? scorer.row() : others.first));
   const Target target(kOfQueries ? of.q : of_values ? of.v : of.k, own.head, own.kept, first_column, size);
@@ -111,10 +107,12 @@ __global__ void __launch_bounds__(kAttentionThreads)
 }  // namespace
 }  // namespace amd
 
+int widest_head_with_gradients() { return amd::kWidestHeadWithGradients; }
+
 void attention_gradients(const Launch& launch, const FuselineAttention& op,
                          const FuselineAttentionGradients& gradients) {
   using amd::HeadShape;
-  amd::with_head_shape<HeadShape<64>, HeadShape<128>, HeadShape<kWidestHeadWithGradients, 64>>(
+  amd::with_head_shape<HeadShape<64>, HeadShape<128>, HeadShape<amd::kWidestHeadWithGradients, 64>>(
       launch, op.head_size, [&]<typename T, typename Shape>(T, Shape) {
         const auto run = [&](auto* kernel, int heads, int rows, int results) {
           const Grid grid = {.blocks = op.batch * heads * ceil_div(rows, amd::kKeptRows),

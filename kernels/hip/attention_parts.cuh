@@ -2,8 +2,7 @@
 // blocks of the other side's rows stream past them through LDS.
 #pragma once
 
-#include "kernels/gpu/attention.h"
-#include "kernels/gpu/dense_attention.h"
+#include "kernels/gpu/dense_attention.cuh"
 #include "kernels/hip/tile.cuh"
 
 namespace fuseline::gpu::amd {
@@ -16,48 +15,10 @@ constexpr int kAttentionThreads = kAttentionWaves * kLanes;
 __device__ __forceinline__ int wave_row() { return own_wave() * kLines; }
 __device__ __forceinline__ int kept_row() { return wave_row() + own_line(); }
 
-struct Range {
-  int first, count;
-};
-
-// One head of one member of the batch.
-struct Head {
-  int batch, index;
-
-  __device__ int64_t offset(const FuselineHeads& heads, int row) const {
-    return batch * heads.batch_stride + index * heads.head_stride + row * heads.row_stride;
-  }
-  __device__ Source rows(const FuselineHeads& heads, Range range, int head_size) const {
-    return {static_cast<const uint16_t*>(heads.data) + offset(heads, range.first),
-            static_cast<int>(heads.row_stride), range.count, head_size};
-  }
-  // The place of a query's log-sum-exp.
-  __device__ int statistic(const FuselineAttention& op, int query) const {
-    return (batch * op.heads + index) * op.queries + query;
-  }
-};
-
-// For a grid with a block for every kKeptRows of `rows`, in each of `heads` of each member.
-struct DenseBlock {
-  Head head;
-  Range kept;
-
-  __device__ DenseBlock(int heads, int rows) {
-    const int tiles = ceil_div(rows, kKeptRows), first = blockIdx.x % tiles * kKeptRows;
-    head = {static_cast<int>(blockIdx.x / tiles / heads), static_cast<int>(blockIdx.x / tiles % heads)};
-    kept = {first, min(rows - first, kKeptRows)};
-  }
-};
-
-constexpr KeyWindow window_of(const FuselineAttention& op) {
-  const int reach = op.window > 0 && op.window <= KeyWindow::kAll ? op.window - 1 : KeyWindow::kAll;
-  return {reach, op.causal != 0 ? 0 : reach};
-}
-
-// Those of `rows` that lie no more than `before` before `kept`, and `after` after it.
-__device__ __forceinline__ Range in_reach(Range kept, int before, int after, int rows) {
-  const int first = max(0, kept.first - before);
-  return {first, max(0, min(rows, kept.first + kept.count + after) - first)};
+__device__ __forceinline__ Source source_of(const FuselineHeads& heads, Head head, Range range,
+                                            int head_size) {
+  return {static_cast<const uint16_t*>(heads.data) + head.offset(heads, range.first),
+          static_cast<int>(heads.row_stride), range.count, head_size};
 }
 
 // A lane's share of kColumns for its kept row: scores, or a result.

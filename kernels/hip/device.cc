@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "kernels/gpu/backend.h"
+#include "kernels/gpu/conv.h"
 #include "kernels/hip/families.h"
 #include "kernels/hip/runtime_library.h"
 
@@ -51,6 +52,10 @@ Gpu select_gpu(int index, CudaKernels /*kernels*/) {
            .software = software_versions(),
            .untried = true},
           {.path = Path::kAmd, .lanes = about.warpSize, .multiprocessors = multiprocessors}};
+}
+
+void conv(const Launch& /*launch*/, const ConvArgs& /*args*/) {
+  fail(Code::kUnsupported, "conv: there is no convolution for AMD GPUs");
 }
 
 int lanes_of_current_gpu() {

@@ -89,7 +89,7 @@ __device__ __forceinline__ float over_head(float own, int head_size) {
 
 template <typename T, typename Shape>
 __global__ void __launch_bounds__(Shape::kThreads) gemm_kernel(const GemmArgs args) {
-  const int rows = *args.rows.live;
+  const int rows = args.rows.count();
   const int across = ceil_div(args.products, Shape::kColumns);
   const int first_row = blockIdx.x / across * Shape::kRows;
   const int first_column = blockIdx.x % across * Shape::kColumns;

@@ -105,10 +105,6 @@ FORWARD(hipError_t, hipMemsetAsync, (void* to, int byte, size_t bytes, hipStream
 FORWARD(hipError_t, hipMemcpyAsync,
         (void* to, const void* from, size_t bytes, hipMemcpyKind kind, hipStream_t stream),
         to, from, bytes, kind, stream)
-FORWARD(hipError_t, hipMemcpy2DAsync,
-        (void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
-         hipMemcpyKind kind, hipStream_t stream),
-        to, to_pitch, from, from_pitch, width, height, kind, stream)
 
 FORWARD(hipError_t, hipStreamCreateWithFlags, (hipStream_t* stream, unsigned flags), stream, flags)
 FORWARD(hipError_t, hipStreamDestroy, (hipStream_t stream), stream)

@@ -28,6 +28,7 @@ struct DeviceInfo {
   std::string software;  // For reports: the versions of its driver and toolkit.
   // These kernels have never been checked on such hardware, so a model's are checked before it serves.
   bool untried = false;
+  bool untried_generative = false;  // The same for the kernels of generation and of pictures alone.
 };
 
 // `kAuto` takes those that suit the GPU. `kSm80` takes the ones for any GPU since Ampere, on Hopper too.

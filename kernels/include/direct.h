@@ -1,5 +1,5 @@
-// Ops that run at once on a caller's CUDA stream and memory, with no pass and no back end. They only enqueue
-// work on the current device, so a graph may capture them. Only a build with CUDA has them.
+// Ops that run at once on a caller's stream and memory, with no pass and no back end. They only enqueue
+// work on the current device, so a graph may capture them. Only a build for a GPU has them.
 #pragma once
 
 #include "base/dtype.h"
@@ -18,7 +18,7 @@ struct AddRmsNorm {
   DType type = DType::kF16;  // Of all three; fp16 or bf16.
   float epsilon = 1e-6F;
   bool gemma = false;      // Multiply by 1 + weight.
-  void* stream = nullptr;  // A cudaStream_t.
+  void* stream = nullptr;  // A cudaStream_t or hipStream_t.
 };
 
 // Throws kInvalidArgument for a size or type outside these limits, and kUnavailable if the launch fails.

@@ -33,8 +33,7 @@ void expect_right(std::span<Answers> cases, DType precision, bool every_candidat
                                      .steering = every_candidate ? steering.get() : nullptr});
   if (!verdict.skipped.empty()) {
     EXPECT_THAT(verdict.skipped,
-                testing::ContainsRegex(
-                    "head size must be|size of a head|^conv.*no GPU kernel|^group_norm.*no GPU kernel"));
+                testing::ContainsRegex("head size must be|size of a head|no convolution for AMD"));
     GTEST_SKIP() << verdict.skipped;
   }
   std::cout << text("  {}: {} batches, worst error {:.2f} of the tolerance\n", dtype_name(precision),

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 import random_checkpoints
+import task_checkpoints
 import torch
 from sample_images import encoded, picture, pixel_values
 from serving import PATIENCE, TEST_SETTINGS, Server, assert_same_bits_in_any_batch, clean_environment
@@ -85,6 +86,18 @@ def test_vit_matches_transformers(served, vit):
     ]
     pixels = torch.as_tensor(pixel_values(files))
     check_errors(client.logits(files), vit[1], lambda model: model(pixels.to(model.dtype)).logits, dtype)
+
+
+def test_t5_generates_what_transformers_does_alone_and_in_a_crowd(program, tmp_path):
+    model, tokenizer = task_checkpoints.write_generator(tmp_path)
+    texts = ["blue door", "a much longer text about the way to the lighthouse", "7"]
+    flags = ("--precision=fp16", "--kv-cache-slots=2", "--max-new-tokens=6", "--max-input-tokens=64")
+    with Server(program, tmp_path, *SMALL, *flags) as server, server.client() as client:
+        assert "the kernels of its steps match the reference on hip:0" in server.log
+        crowd = [output.text for output in client.call("Generate", texts).outputs]
+        assert crowd == [client.call("Generate", [text]).outputs[0].text for text in texts]
+    ids = [model.generate(**tokenizer(text, return_tensors="pt"), max_new_tokens=6)[0] for text in texts]
+    assert crowd == tokenizer.batch_decode(ids, skip_special_tokens=True) and len(set(crowd)) > 1
 
 
 def test_a_gpu_with_another_layout_is_not_served_on(program, bert):

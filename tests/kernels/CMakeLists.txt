@@ -2,9 +2,11 @@ fuseline_test(kernels
   SOURCES
     backend_test.cc
     bytes_test.cc
+    cache_test.cc
     check_test.cc
     database_test.cc
     pass_test.cc
+    pictures_test.cc
     same_bits_test.cc
     stand_in_test.cc
     table_run_test.cc
@@ -12,7 +14,6 @@ fuseline_test(kernels
     tuner_test.cc
   LIBRARIES fuseline_check
 )
-include(sources.cmake OPTIONAL)
 if(FUSELINE_CPU)
   target_sources(kernels_test PRIVATE instruction_sets_test.cc)
   target_link_libraries(kernels_test PRIVATE hwy::hwy)

@@ -37,9 +37,9 @@ __device__ __forceinline__ void finish_tile(const GemmArgs& args, TileSums<Shape
 // A region is `height` rows high: a multiple of 16, and at most the shape's.
 template <typename T, typename Shape>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksAtOnce)
-    gemm_kernel(const __grid_constant__ GemmArgs args, const int height, const bool backwards) {
+    gemm_kernel(const __grid_constant__ typename Shape::Args args, const int height, const bool backwards) {
   extern __shared__ __align__(1024) uint8_t memory[];
-  const int rows = *args.rows.live;
+  const int rows = args.rows.count();
   const unsigned across = ceil_div<unsigned>(args.products, Shape::kColumns);
   const unsigned down = ceil_div<unsigned>(rows, height);
   if (blockIdx.x >= across * down) return wait_for_previous_kernel();

@@ -18,7 +18,7 @@ struct Variant {
     return ceil_div(rows, kHeight) * ceil_div(args.products, Shape::kColumns);
   }
 
-  static void run(const Launch& launch, const GemmArgs& args) {
+  static void run(const Launch& launch, const typename Shape::Args& args) {
     const Grid grid = {blocks(args.rows.most, args), Shape::kThreads, Shape::kSharedBytes};
     with_element<Shape>(launch, [&]<typename T>(T) {
       enqueue(launch, grid, gemm_kernel<T, Shape>, args, kHeight, launch.backwards);
@@ -53,8 +53,8 @@ struct Variant {
   }
 };
 
-template <typename... Variants>
-void run_chosen(const Launch& launch, const GemmArgs& args) {
+template <typename... Variants, typename Args>
+void run_chosen(const Launch& launch, const Args& args) {
   const std::array candidates = {Variants::candidate(launch, args)...};
   std::array{Variants::run...}[launch.choose(gemm_question(args), candidates)](launch, args);
 }

@@ -11,14 +11,14 @@ class Stages {
 
  public:
   // Starts on the weights, which do not depend on the kernel before.
-  __device__ Stages(const GemmArgs& args, const Region& region, uint32_t memory)
-      : in_(args.in, region.origin.row, 0, region.rows, row_bytes(args)),
+  __device__ Stages(const typename Shape::Args& args, const Region& region, uint32_t memory)
+      : in_(Shape::input(args, region)),
         weights_(args.weights, region.origin.column, 0,
-                 round_up(args.products, kOutputGroup) - region.origin.column, row_bytes(args)),
+                 round_up(args.products, kOutputGroup) - region.origin.column, Shape::row_bytes(args)),
         first_(memory),
         stage_(last()),
-        depth_(ceil_div<unsigned>(row_bytes(args), Shape::kRowBytes)),
-        padded_(row_bytes(args) % kVectorBytes != 0 ? depth_ - 1 : -1),
+        depth_(ceil_div<unsigned>(Shape::row_bytes(args), Shape::kRowBytes)),
+        padded_(Shape::row_bytes(args) % kVectorBytes != 0 ? depth_ - 1 : -1),
         own_in_(Rows::move(Rows::down_first(), own_row() / 16 * 16, 0)),
         own_weights_(Shape::kInBytes + Rows::across_first()) {
 #pragma unroll 1
@@ -77,12 +77,9 @@ class Stages {
 
  private:
   static constexpr int kAhead = Shape::kStages - 1;
-  __device__ static int row_bytes(const GemmArgs& args) {
-    return args.in.columns * (Shape::kTakesBytes ? 1 : 2);
-  }
   __device__ uint32_t last() const { return first_ + kAhead * Shape::kStageBytes; }
 
-  PanelCopier<Shape::kRowBytes, Shape::kRows, Shape::kThreads, false> in_;
+  typename Shape::Input in_;
   PanelCopier<Shape::kRowBytes, Shape::kColumns, Shape::kThreads> weights_;
   uint32_t first_, stage_, spent_ = 0;
   int depth_;

@@ -6,6 +6,12 @@
 
 namespace fuseline::gpu::sm80 {
 
+// A block's part of the result.
+struct Region {
+  TileOrigin origin;
+  int rows;  // Those that are live, and that no other block takes.
+};
+
 // A block is one warpgroup. A stage holds kStageRowBytes of each of its input rows, and then of its weight
 // rows.
 template <Operands kOperandKind, Finish kFinishKind, int kTileRows, int kTileOutputs, int kStageRowBytes,
@@ -22,12 +28,16 @@ struct GemmShape : TileShape<kOperandKind, kFinishKind, kTileRows, kTileOutputs,
   static constexpr int kSharedBytes = kStages * kStageBytes;
   static_assert(kSharedBytes <= kMostSharedBytes);
   static_assert(kOperandKind != Operands::kByteBlocks || kRowBytes == kScaleBlock);
-};
 
-// A block's part of the result.
-struct Region {
-  TileOrigin origin;
-  int rows;  // Those that are live, and that no other block takes.
+  using Args = GemmArgs;
+  using Input = PanelCopier<kRowBytes, kTileRows, kThreads, false>;
+
+  __device__ static int row_bytes(const Args& args) {
+    return args.in.columns * (GemmShape::kTakesBytes ? 1 : 2);
+  }
+  __device__ static Input input(const Args& args, const Region& region) {
+    return {args.in, region.origin.row, 0, region.rows, row_bytes(args)};
+  }
 };
 
 }  // namespace fuseline::gpu::sm80

@@ -14,6 +14,15 @@ __device__ __forceinline__ void copy_vector(uint32_t to, const void* from, bool 
       : "memory");
 }
 
+// The same where only the first `bytes` are real.
+__device__ __forceinline__ void copy_bytes(uint32_t to, const void* from, int bytes, bool wanted) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(int{wanted})
+      : "memory");
+}
+
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Until the thread's own copies have arrived, but for the last kPending groups that it committed.

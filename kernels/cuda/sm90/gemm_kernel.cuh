@@ -67,7 +67,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kSmall ? 2 : 1)
   const int feeder = warp - 4 * Shape::kWarpgroups;
 
   let_next_kernel_start();
-  const int live_rows = *args.rows.live;
+  const int live_rows = args.rows.count();
   if (warp == 0) {
     if (threadIdx.x < Shape::kConsumers * Shape::kResidualSlots) shared.full(0, threadIdx.x).init(1);
     if (threadIdx.x < Shape::kResidualSlots) shared.empty(threadIdx.x).init(4);

@@ -239,14 +239,17 @@ class GpuBackend final : public Backend {
   void upload_inputs(const Plan& plan, const Batch& batch, const Slot& slot) {
     for (size_t i = 0; i < plan.inputs.size(); ++i) {
       const Place& place = plan.inputs[i];
-      std::vector<uint16_t> narrow(batch.inputs[i].size());
-      from_floats(plan.type, batch.inputs[i].data(), narrow.data(), narrow.size());
-      const size_t width = place.columns * sizeof(uint16_t);
+      // One copy with the padding, as a picture's rows are too short for a copy each. A check fills it with
+      // NaN.
+      const size_t rows = slot.shape.rows(place.rows);
+      std::vector<uint16_t> narrow(rows * place.stride, guarded_ ? 0xffff : 0);
+      for (size_t row = 0; row < rows; ++row)
+        from_floats(plan.type, &batch.inputs[i][row * place.columns], &narrow[row * place.stride],
+                    place.columns);
       // From pageable memory, the call returns only once it has read its source.
-      check(
-          GPU_API(Memcpy2DAsync)(arena_.get() + place.offset, place.row_bytes(), narrow.data(), width, width,
-                                 slot.shape.rows(place.rows), GPU_API(MemcpyHostToDevice), slot.stream.get()),
-          "upload an input");
+      check(GPU_API(MemcpyAsync)(arena_.get() + place.offset, narrow.data(), rows * place.row_bytes(),
+                                 GPU_API(MemcpyHostToDevice), slot.stream.get()),
+            "upload an input");
     }
   }
 
@@ -254,7 +257,7 @@ class GpuBackend final : public Backend {
     GpuProgram& program = *slot.program;
     if (std::exchange(program.memory_version, memory_version_) != memory_version_) program.graphs.clear();
     Graph& graph = program.graphs[slot.key];
-    if (!graph && (kGraphsHoldEvents || !slot.key.timed))
+    if (!graph && !program.plan.depends_on_shape && (kGraphsHoldEvents || !slot.key.timed))
       graph = capture(slot.stream.get(), [&] { enqueue_kernels(slot); });
     check(GPU_API(EventRecord)(slot.started.get(), slot.stream.get()), "record an event");
     if (graph) {
@@ -270,7 +273,8 @@ class GpuBackend final : public Backend {
     const Plan& plan = slot.program->plan;
     const BatchLayout layout(plan.rules, plan.tilings, slot.key.bucket);
     const Frame frame = {layout, slot.batch.device.get(), arena_.get(),
-                         reinterpret_cast<float*>(slot.results.device.get())};
+                         reinterpret_cast<float*>(slot.results.device.get()),
+                         plan.depends_on_shape ? &slot.shape : nullptr};
     Launch launch = launch_on(slot, plan.type);
     const auto mark = [&](size_t index) {
       if (slot.key.timed) check(record_mark(slot.marks[index].get(), launch.stream), "time a kernel");

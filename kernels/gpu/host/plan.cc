@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 #include "kernels/gpu/gemm.h"
-#include "kernels/gpu/host/plan_generation.h"
+#include "kernels/gpu/host/plan_ops.h"
 
 namespace fuseline::gpu {
 namespace {
@@ -183,7 +183,7 @@ class Planner {
       args.out = out.in(frame.arena);
       args.out_moments = out_moments.parts(frame.arena);
       args.rows = frame.rows(out.rows);
-      args.likely_rows = out.rows == Rows::kTokens ? args.rows.most : std::min(args.rows.most, guess);
+      args.likely_rows = out.rows != Rows::kSequences ? args.rows.most : std::min(args.rows.most, guess);
       gemm(launch, args);
     });
     if (op.norm) {
@@ -216,14 +216,15 @@ class Planner {
   }
 
   void add(const Step& step, const Attention& op) {
-    if (!takes_head_size(op.head_size())) {
+    const int widest = plan_.path == Path::kAmd || fed_by(step.out) != nullptr ? 256 : kWidestHead;
+    if (op.head_size() % kVector != 0 || op.head_size() > widest) {
       fail(Code::kUnsupported,
-           "attention: on a GPU the head size must be a multiple of 8 up to 256, not {}; use --device cpu",
-           op.head_size());
+           "attention: on this GPU the head size must be a multiple of 8 up to {}, not {}; use --device cpu",
+           widest, op.head_size());
     }
     const int reach = std::min(op.reach.value_or(KeyWindow::kAll), KeyWindow::kAll);
     const Tiling tiling = {
-        queries_a_tile(plan_.path, op.head_size()), op.q.rows, {reach, op.causal ? 0 : reach}};
+        queries_a_tile(plan_.path, op.head_size()), op.q.rows, {reach, op.causal ? 0 : reach}, op.k.rows};
     const size_t list = std::ranges::find(plan_.tilings, tiling) - plan_.tilings.begin();
     if (list == plan_.tilings.size()) plan_.tilings.push_back(tiling);
     const Place q = places_.aligned(step, op.q);
@@ -290,13 +291,7 @@ class Planner {
     });
   }
 
-  void add(const Step& step, const auto& op) {
-    if constexpr (requires { plan_op(step, op, places_, plan_); }) {
-      append(step, plan_op(step, op, places_, plan_));
-    } else {
-      fail(Code::kUnsupported, "{}: this op has no GPU kernel; use --device cpu", step.name);
-    }
-  }
+  void add(const Step& step, const auto& op) { append(step, plan_op(step, op, places_, plan_)); }
 
   void add_result(const Value& value, const Result& result) {
     const auto enqueue = [first = result.first, in = places_.of(value),

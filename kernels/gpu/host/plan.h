@@ -18,8 +18,12 @@ struct Frame {
   const std::byte* batch = nullptr;
   std::byte* arena = nullptr;
   float* results = nullptr;
+  const BatchShape* shape = nullptr;  // Only for a plan that depends on it.
 
-  LiveCount rows(Rows kind) const { return layout.rows(batch, kind); }
+  LiveCount rows(Rows kind) const {
+    const LiveCount count = layout.rows(batch, kind);
+    return {count.live, shape != nullptr ? shape->rows(kind) : count.most};
+  }
 };
 
 using Enqueue = std::function<void(const Launch&, const Frame&)>;
@@ -53,7 +57,8 @@ struct Plan {
   std::vector<Place> buffers;  // All that the arena holds.
   std::vector<Place> inputs;
   std::vector<Result> results;
-  Result tokens;  // Of int32, among the results. It has no column unless the pass chooses.
+  Result tokens;                  // Of int32, among the results. It has no column unless the pass chooses.
+  bool depends_on_shape = false;  // Its launches do, so it has no graphs.
   size_t arena_bytes = 0;
   size_t result_floats = 0;
 };

@@ -1,6 +1,6 @@
-#include "kernels/gpu/host/plan_generation.h"
-
+// The launches for the ops of generation.
 #include "kernels/gpu/host/cache.h"
+#include "kernels/gpu/host/plan_ops.h"
 
 namespace fuseline::gpu {
 namespace {

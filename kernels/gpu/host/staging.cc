@@ -9,7 +9,6 @@ namespace fuseline::gpu {
 namespace {
 
 constexpr size_t kPartAlignment = 16;
-constexpr size_t kFirstTileCount = 2;
 
 template <typename T, typename Byte>
 auto* at(Byte* base, size_t offset) {
@@ -37,19 +36,19 @@ void write_seats(const Sequence& sequence, const KvCache& cache, bool is_step, S
   }
 }
 
-int write_tiles(std::span<const SequenceEntry> sequences, const Tiling& tiling, AttentionTile* tiles) {
+int write_tiles(const BatchShape& shape, const Tiling& tiling, AttentionTile* tiles) {
   int count = 0;
-  for (int index = 0; const SequenceEntry& sequence : sequences) {
+  for (int index = 0; index < shape.sequences; ++index) {
+    const int first = shape.first_row(tiling.key_rows, index);
+    const int length = shape.first_row(tiling.key_rows, index + 1) - first;
     const bool one_query = tiling.query_rows == Rows::kSequences;
-    const int all_queries = one_query ? 1 : sequence.length;
+    const int all_queries = one_query ? 1 : length;
     for (int query = 0; query < all_queries; query += tiling.queries_a_tile) {
       const int queries = std::min(tiling.queries_a_tile, all_queries - query);
       const int key = std::max(0, query - tiling.window.before);
-      const int end = std::min(sequence.length, query + queries + tiling.window.after);
-      tiles[count++] = {one_query ? index : sequence.first_row + query, queries, sequence.first_row + key,
-                        end - key};
+      const int end = std::min(length, query + queries + tiling.window.after);
+      tiles[count++] = {one_query ? index : first + query, queries, first + key, end - key};
     }
-    ++index;
   }
   std::sort(tiles, tiles + count, [](const AttentionTile& a, const AttentionTile& b) {
     return std::pair(a.keys, a.first_query) < std::pair(b.keys, b.first_query);
@@ -65,17 +64,22 @@ BatchLayout::BatchLayout(const BatchRules& rules, const std::vector<Tiling>& til
   sequences_ = std::clamp(bucket / (resize ? resize->rows_an_image() : 1), 1, rules.capacity().sequences);
   size_t end = 0;
   const auto place = [&](size_t bytes) { return std::exchange(end, round_up(end + bytes, kPartAlignment)); };
-  place((kFirstTileCount + tilings.size()) * sizeof(int32_t));
+  place((rules.kinds_of_rows() + tilings.size()) * sizeof(int32_t));
   for (const Tiling& tiling : tilings) tiles_at_.push_back(place(most_tiles(tiling) * sizeof(AttentionTile)));
   sequences_at_ = place(sequences_ * sizeof(SequenceEntry));
   tokens_at_ = place(rules.takes_places() ? tokens_ * sizeof(TokenEntry) : 0);
-  seats_at_ = place(rules.capacity().cache != nullptr ? tokens_ * sizeof(SeatEntry) : 0);
+  seats_at_ = place(rules.uses_cache() ? tokens_ * sizeof(SeatEntry) : 0);
   images_at_ = place(resize ? sequences_ * sizeof(ImageEntry) : 0);
   pixels_at_ = end;
 }
 
+int BatchLayout::most_rows(Rows kind) const {
+  return kind == Rows::kTokens ? tokens_ : kind == Rows::kSequences ? sequences_ : rules_.most_rows(kind);
+}
+
 int BatchLayout::most_tiles(const Tiling& tiling) const {
-  return sequences_ + (tiling.query_rows == Rows::kTokens ? tokens_ / tiling.queries_a_tile : 0);
+  return sequences_ +
+         (tiling.query_rows != Rows::kSequences ? most_rows(tiling.query_rows) / tiling.queries_a_tile : 0);
 }
 
 size_t BatchLayout::most_bytes() const {
@@ -90,17 +94,16 @@ size_t BatchLayout::write(const Batch& batch, const BatchShape& shape, std::byte
   for (int index = 0, row = 0; const Sequence& sequence : batch.sequences) {
     sequences[index++] = {row, sequence.length, sequence.normalize ? 1 : 0, sequence.prompt_rows};
     if (rules_.takes_places()) write_tokens(sequence, rules_, tokens + row);
-    if (const KvCache* cache = rules_.capacity().cache)
-      write_seats(sequence, *cache, shape.generated_keys > 0, at<SeatEntry>(to, seats_at_) + row);
+    if (rules_.uses_cache())
+      write_seats(sequence, *rules_.capacity().cache, rules_.is_step(), at<SeatEntry>(to, seats_at_) + row);
     row += sequence.length;
   }
 
   int32_t* counts = at<int32_t>(to, 0);
-  counts[0] = shape.tokens;
-  counts[1] = shape.sequences;
+  for (int kind = 0; kind < rules_.kinds_of_rows(); ++kind)
+    counts[kind] = shape.rows(static_cast<Rows>(kind));
   for (size_t i = 0; i < tilings_.size(); ++i) {
-    counts[kFirstTileCount + i] =
-        write_tiles({sequences, batch.sequences.size()}, tilings_[i], at<AttentionTile>(to, tiles_at_[i]));
+    counts[rules_.kinds_of_rows() + i] = write_tiles(shape, tilings_[i], at<AttentionTile>(to, tiles_at_[i]));
   }
 
   const auto& resize = rules_.resize();
@@ -109,11 +112,11 @@ size_t BatchLayout::write(const Batch& batch, const BatchShape& shape, std::byte
 }
 
 LiveCount BatchLayout::rows(const std::byte* base, Rows kind) const {
-  return {at<int32_t>(base, 0) + (kind == Rows::kTokens ? 0 : 1), most_rows(kind)};
+  return {at<int32_t>(base, 0) + static_cast<int>(kind), most_rows(kind)};
 }
 
 LiveCount BatchLayout::tile_count(const std::byte* base, size_t tiling) const {
-  return {at<int32_t>(base, 0) + kFirstTileCount + tiling, most_tiles(tilings_[tiling])};
+  return {at<int32_t>(base, 0) + rules_.kinds_of_rows() + tiling, most_tiles(tilings_[tiling])};
 }
 
 const AttentionTile* BatchLayout::tiles(const std::byte* base, size_t tiling) const {

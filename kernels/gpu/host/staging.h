@@ -17,6 +17,7 @@ struct Tiling {
   int queries_a_tile = 0;
   Rows query_rows = Rows::kTokens;
   KeyWindow window;
+  Rows key_rows = Rows::kTokens;
 
   bool operator==(const Tiling&) const = default;
 };
@@ -27,7 +28,7 @@ class BatchLayout {
   // `rules` and `tilings` must outlive it.
   BatchLayout(const BatchRules& rules, const std::vector<Tiling>& tilings, int bucket);
 
-  int most_rows(Rows kind) const { return kind == Rows::kTokens ? tokens_ : sequences_; }
+  int most_rows(Rows kind) const;
   size_t most_bytes() const;
 
   // Returns the bytes written. The batch must have passed the rules, and fit the bucket.
@@ -49,7 +50,7 @@ class BatchLayout {
   const std::vector<Tiling>& tilings_;
   int tokens_;
   int sequences_;
-  // Offsets in bytes. The counts come first: tokens, sequences, and each tiling's tiles.
+  // Offsets in bytes. The counts come first: each kind of rows, and each tiling's tiles.
   std::vector<size_t> tiles_at_;
   size_t sequences_at_ = 0;
   size_t tokens_at_ = 0;

@@ -112,16 +112,9 @@ hipError_t hipHostFree(void* memory) { return hipFree(memory); }
 hipError_t hipMemsetAsync(void* to, int byte, size_t bytes, hipStream_t stream) {
   return at_once(stream, [=] { std::memset(to, byte, bytes); });
 }
-hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, hipMemcpyKind kind, hipStream_t stream) {
-  return hipMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream);
-}
-hipError_t hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
-                            size_t height, hipMemcpyKind /*kind*/, hipStream_t stream) {
-  return at_once(stream, [=] {
-    for (size_t row = 0; row < height; ++row)
-      std::copy_n(static_cast<const char*>(from) + row * from_pitch, width,
-                  static_cast<char*>(to) + row * to_pitch);
-  });
+hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, hipMemcpyKind /*kind*/,
+                          hipStream_t stream) {
+  return at_once(stream, [=] { std::copy_n(static_cast<const char*>(from), bytes, static_cast<char*>(to)); });
 }
 
 hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned /*flags*/) {

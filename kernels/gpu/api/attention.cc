@@ -1,47 +1,12 @@
-// The C functions: each checks its arguments, launches, and turns an exception into a status.
 #include <algorithm>
 #include <cmath>
-#include <string>
 
-#include "base/status.h"
+#include "kernels/gpu/api/calls.h"
 #include "kernels/gpu/attention.h"
 #include "kernels/gpu/dense_attention.h"
-#include "kernels/gpu/device.h"
-#include "kernels/include/direct.h"
 
 namespace fuseline::gpu {
 namespace {
-
-thread_local std::string last_error;
-
-template <typename Body>
-FuselineStatus status_of(const Body& body) {
-  try {
-    body();
-    return FUSELINE_OK;
-  } catch (...) {
-    Status status = current_status();
-    last_error = std::move(status.message);
-    if (status.code == Code::kInvalidArgument) return FUSELINE_INVALID_ARGUMENT;
-    return status.code == Code::kUnsupported ? FUSELINE_UNSUPPORTED : FUSELINE_FAILED;
-  }
-}
-
-template <typename Struct>
-Struct read_struct(std::string_view op, const Struct* given) {
-  if (given == nullptr) fail(Code::kInvalidArgument, "{}: its arguments must not be null", op);
-  if (given->struct_size != sizeof(Struct)) {
-    fail(Code::kInvalidArgument, "{}: struct_size must be the struct's sizeof, {} in this version, not {}",
-         op, sizeof(Struct), given->struct_size);
-  }
-  return *given;
-}
-
-DType narrow_type(std::string_view op, int32_t type) {
-  if (type != FUSELINE_FP16 && type != FUSELINE_BF16)
-    fail(Code::kInvalidArgument, "{}: the type must be FUSELINE_FP16 or FUSELINE_BF16, not {}", op, type);
-  return type == FUSELINE_FP16 ? DType::kF16 : DType::kBF16;
-}
 
 void require_heads(const FuselineAttention& op, std::string_view name, const FuselineHeads& heads, int rows) {
   if (rows == 0 || op.batch == 0) return;
@@ -93,30 +58,14 @@ FuselineAttention read_attention(const FuselineAttention* given) {
   return op;
 }
 
-Launch launch_for(const FuselineAttention& op, void* stream) {
-  return {.stream = static_cast<StreamHandle>(stream),
-          .type = narrow_type("attention", op.type),
-          .lanes = lanes_of_current_gpu()};
-}
-
 }  // namespace
 
 extern "C" {
 
-const char* fuseline_last_error() { return last_error.c_str(); }
-
-FuselineStatus fuseline_add_rms_norm(const FuselineAddRmsNorm* op, void* stream) {
-  return status_of([&] {
-    const FuselineAddRmsNorm own = read_struct("add_rms_norm", op);
-    fuseline::add_rms_norm({own.x, own.residual, own.weight, own.rows, own.columns, own.stride,
-                            narrow_type("add_rms_norm", own.type), own.epsilon, own.gemma != 0, stream});
-  });
-}
-
 FuselineStatus fuseline_attention(const FuselineAttention* op, void* stream) {
   return status_of([&] {
     const FuselineAttention own = read_attention(op);
-    if (own.batch > 0) dense_attention(launch_for(own, stream), own);
+    if (own.batch > 0) dense_attention(launch_on("attention", stream, own.type), own);
   });
 }
 
@@ -125,9 +74,9 @@ FuselineStatus fuseline_attention_backward(const FuselineAttention* op,
   return status_of([&] {
     const FuselineAttention own = read_attention(op);
     const FuselineAttentionGradients of = read_struct("attention", gradients);
-    if (own.head_size > kWidestHeadWithGradients) {
+    if (own.head_size > widest_head_with_gradients()) {
       fail(Code::kUnsupported, "attention: gradients need a head size of at most {}, not {}",
-           kWidestHeadWithGradients, own.head_size);
+           widest_head_with_gradients(), own.head_size);
     }
     require_heads(own, "the gradient of out", of.out, own.queries);
     require_heads(own, "the gradient of q", of.q, own.queries);
@@ -136,7 +85,7 @@ FuselineStatus fuseline_attention_backward(const FuselineAttention* op,
     if (own.batch == 0) return;
     if (own.queries > 0 && (own.log_sum_exp == nullptr || of.scratch == nullptr))
       fail(Code::kInvalidArgument, "attention: for gradients, log_sum_exp and scratch must not be null");
-    attention_gradients(launch_for(own, stream), own, of);
+    attention_gradients(launch_on("attention", stream, own.type), own, of);
   });
 }
 

@@ -1,0 +1,162 @@
+// Threads stand in teams as wide as a row, which take a slab's rows in turn. A picture's size alone fixes its
+// slabs, and with them the order of every sum.
+#include <algorithm>
+
+#include "kernels/gpu/activation.cuh"
+#include "kernels/gpu/group_norm.h"
+
+namespace fuseline::gpu {
+namespace {
+
+constexpr int kThreads = kWidestGroupNorm / kVector;
+constexpr int kAtOnce = 4;  // A thread's rows.
+
+struct Slabs {
+  int count, height;
+  int width;  // Of a team.
+
+  constexpr int teams() const { return kThreads / width; }
+  __device__ int own_team() const { return threadIdx.x / width; }
+  __device__ int own_column() const { return threadIdx.x % width * kVector; }
+  __device__ int rows_of(int slab, int rows) const { return min(height, rows - slab * height); }
+};
+
+// The scratch holds each column's scale and shift, and then each slab's mean and sum of squared deviations.
+__device__ __forceinline__ float2* moments_of(const GroupNormArgs& args, int group, int slab) {
+  return args.scratch + round_up(args.in.columns, kVector) + group * kMostSlabs + slab;
+}
+
+// Calls `body(row, values)` for the thread's vectors of a slab.
+template <typename T, typename Body>
+__device__ __forceinline__ void for_own_rows(const GroupNormArgs& args, const Slabs& slabs, int slab,
+                                             Body body) {
+  if (slabs.own_team() >= slabs.teams()) return;
+  const int first = slab * slabs.height, rows = slabs.rows_of(slab, args.rows), teams = slabs.teams();
+#pragma unroll 1
+  for (int row = slabs.own_team(); row < rows; row += kAtOnce * teams) {
+    uint4 packed[kAtOnce] = {};
+#pragma unroll
+    for (int j = 0; j < kAtOnce; ++j) {
+      if (row + j * teams < rows)
+        packed[j] = load_fresh(vector_at(args.in, first + row + j * teams, slabs.own_column()));
+    }
+#pragma unroll
+    for (int j = 0; j < kAtOnce; ++j) {
+      float values[kVector];
+      unpack<T>(packed[j], values);
+      if (row + j * teams < rows) body(first + row + j * teams, values);
+    }
+  }
+}
+
+// Sums are taken from a group's first number in the slab, so that a large mean does not cancel.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    measure_kernel(const __grid_constant__ GroupNormArgs args, const Slabs slabs) {
+  __shared__ float2 sums[kWidestGroupNorm];  // [teams, width * kVector]
+  const int slab = blockIdx.x, size = args.in.columns / args.groups;
+  const auto origin_of = [&](int group) {
+    const auto* row = reinterpret_cast<const uint16_t*>(vector_at(args.in, slab * slabs.height, 0));
+    float first[kVector];
+    unpack<T>(uint4{load_fresh(row + group * size)}, first);
+    return first[0];
+  };
+  wait_for_previous_kernel();
+  float origins[kVector];
+  float2 own[kVector] = {};
+#pragma unroll
+  for (int i = 0; i < kVector; ++i)
+    origins[i] = origin_of(min((slabs.own_column() + i) / size, args.groups - 1));
+  for_own_rows<T>(args, slabs, slab, [&](int /*row*/, const float (&values)[kVector]) {
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) {
+      const float offset = values[i] - origins[i];
+      own[i] = {own[i].x + offset, fmaf(offset, offset, own[i].y)};
+    }
+  });
+  let_next_kernel_start();
+#pragma unroll
+  for (int i = 0; i < kVector; ++i) sums[threadIdx.x * kVector + i] = own[i];
+  sync_block();
+  const float count = 1.0F * size * slabs.rows_of(slab, args.rows);
+  for (int group = threadIdx.x / kLanes; group < args.groups; group += kThreads / kLanes) {
+    float offsets = 0, squares = 0;
+    for (int i = threadIdx.x % kLanes; i < size * slabs.teams(); i += kLanes) {
+      const float2 part = sums[i / size * slabs.width * kVector + group * size + i % size];
+      offsets += part.x, squares += part.y;
+    }
+    offsets = lane_sum(offsets), squares = lane_sum(squares);
+    const float offset = offsets / count;
+    if (threadIdx.x % kLanes == 0)
+      *moments_of(args, group, slab) = {origin_of(group) + offset, fmaf(-offset, offsets, squares)};
+  }
+}
+
+// A warp takes a group.
+__global__ void merge_kernel(const __grid_constant__ GroupNormArgs args, const Slabs slabs) {
+  constexpr int kOwn = kMostSlabs / kLanes;
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  const int group = blockIdx.x, size = args.in.columns / args.groups;
+  const auto slab_of = [](int i) { return static_cast<int>(i * kLanes + threadIdx.x); };
+  const auto share_of = [&](int i) {
+    return 1.0F * max(slabs.rows_of(min(slab_of(i), slabs.count), args.rows), 0) / args.rows;
+  };
+  const float origin = load_fresh(moments_of(args, group, 0)).x;
+  float2 parts[kOwn];
+#pragma unroll
+  for (int i = 0; i < kOwn; ++i)
+    parts[i] = slab_of(i) < slabs.count ? load_fresh(moments_of(args, group, slab_of(i))) : float2{origin, 0};
+  float mean = 0, within = 0, between = 0;
+#pragma unroll
+  for (int i = 0; i < kOwn; ++i) mean = fmaf(share_of(i), parts[i].x - origin, mean);
+  mean = origin + lane_sum(mean);
+#pragma unroll
+  for (int i = 0; i < kOwn; ++i) {
+    within += parts[i].y;
+    between = fmaf(share_of(i), (parts[i].x - mean) * (parts[i].x - mean), between);
+  }
+  const float variance = lane_sum(between + within / (1.0F * size * args.rows));
+  const float inverse = rsqrtf((variance < 0 ? 0 : variance) + args.epsilon);
+  for (int column = group * size + threadIdx.x; column < (group + 1) * size; column += kLanes) {
+    const float scale = inverse * args.gain[column];
+    args.scratch[column] = {scale, fmaf(-mean, scale, args.bias != nullptr ? args.bias[column] : 0)};
+  }
+}
+
+// From the last slab on, which is still in the L2 cache.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    apply_kernel(const __grid_constant__ GroupNormArgs args, const Slabs slabs) {
+  wait_for_previous_kernel();
+  float2 affine[kVector];
+#pragma unroll
+  for (int i = 0; i < kVector; ++i)
+    affine[i] = load_fresh(args.scratch + min(slabs.own_column() + i, args.in.columns - 1));
+  for_own_rows<T>(args, slabs, slabs.count - 1 - blockIdx.x, [&](int row, float (&values)[kVector]) {
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) values[i] = fmaf(values[i], affine[i].x, affine[i].y);
+    activate(args.activation == Activation::kNone ? Activation::kNone : Activation::kSilu,
+             [&](auto function) {
+#pragma unroll
+               for (float& value : values) value = function(value);
+             });
+    *vector_at(args.out, row, slabs.own_column()) = pack<T>(values);
+  });
+  let_next_kernel_start();
+}
+
+}  // namespace
+
+void group_norm(const Launch& launch, const GroupNormArgs& args) {
+  Slabs slabs = {.width = ceil_div(args.in.columns, kVector)};
+  slabs.height = round_up(ceil_div(args.rows, kMostSlabs), kAtOnce * slabs.teams());
+  slabs.count = ceil_div(args.rows, slabs.height);
+  with_type(launch, [&]<typename T>(T) {
+    enqueue(launch, {slabs.count, kThreads}, measure_kernel<T>, args, slabs);
+    enqueue(launch, {args.groups, launch.lanes}, merge_kernel, args, slabs);
+    enqueue(launch, {slabs.count, kThreads}, apply_kernel<T>, args, slabs);
+  });
+}
+
+}  // namespace fuseline::gpu
