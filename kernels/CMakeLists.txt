@@ -25,6 +25,8 @@ elseif(FUSELINE_HIP)
   add_subdirectory(hip)
 else()
   target_sources(fuseline_kernels PRIVATE no_gpu.cc no_jpeg_decoder.cc)
+  # Objects of their own, which a program with the emulator leaves out.
+  set_source_files_properties(no_gpu.cc no_jpeg_decoder.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 if(FUSELINE_CUDA OR FUSELINE_HIP)
   include(library.cmake)

@@ -16,9 +16,14 @@ inline cudaError_t host_free(void* memory) { return cudaFreeHost(memory); }
 inline cudaError_t instantiate(cudaGraphExec_t* graph, cudaGraph_t recording) {
   return cudaGraphInstantiate(graph, recording);
 }
-// Between the kernels of a timed batch.
+// Between the kernels of a timed batch. The flag that lets the host read a graph's event is invalid
+// elsewhere.
 inline cudaError_t record_mark(cudaEvent_t event, cudaStream_t stream) {
-  return cudaEventRecordWithFlags(event, stream, cudaEventRecordExternal);
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  if (const cudaError_t error = cudaStreamIsCapturing(stream, &capture); error != cudaSuccess) return error;
+  return cudaEventRecordWithFlags(
+      event, stream,
+      capture == cudaStreamCaptureStatusActive ? cudaEventRecordExternal : cudaEventRecordDefault);
 }
 
 }  // namespace fuseline::gpu

@@ -10,11 +10,9 @@ namespace fuseline::gpu {
 struct PackedWeights {
   int outputs = 0, columns = 0;
   int element_bytes = 2;
-  std::byte* data = nullptr;
+  void* data = nullptr;
 
-  constexpr float* constants(int which) const {
-    return static_cast<float*>(static_cast<void*>(data)) + which * constants_each();
-  }
+  constexpr float* constants(int which) const { return static_cast<float*>(data) + which * constants_each(); }
   constexpr Matrix matrix() const { return {constants(3), columns, stride(), element_bytes}; }
   constexpr size_t bytes() const {
     return 3 * constants_each() * sizeof(float) +

@@ -20,38 +20,43 @@ std::string software_versions() {
               HIP_VERSION_MAJOR, HIP_VERSION_MINOR);
 }
 
+const AmdTarget& built_target(int index, const hipDeviceProp_t& about) {
+  std::string_view name = about.gcnArchName;  // "gfx90a:sramecc+:xnack-"
+  name = name.substr(0, name.find(':'));
+  const auto* target = std::ranges::find(kAmdTargets, name, &AmdTarget::name);
+  const bool known = target != kAmdTargets.end();
+  if (known && kBuiltTargets.find(name) != std::string_view::npos) return *target;
+  fail(Code::kUnsupported,
+       "hip:{} ({}) is a {}, {} leave it out of HIP_VISIBLE_DEVICES to use another GPU, or use --device cpu",
+       index, about.name, name,
+       known ? text("but this build has kernels only for {}; rebuild with it in FUSELINE_HIP_ARCHITECTURES,",
+                    kBuiltTargets)
+             : "for which there are no kernels;");
+}
+
 }  // namespace
 
 Gpu select_gpu(int index, CudaKernels /*kernels*/) {
   hipDeviceProp_t about{};
-  check(hipGetDeviceProperties(&about, index), "describe the GPU");
+  const AmdTarget* target = nullptr;
+  // ROCm loads a program's kernels for one GPU after another, and stops at the first that it has none for.
+  for (int each = 0; each <= index; ++each) {
+    check(hipGetDeviceProperties(&about, each), "describe the GPU");
+    target = &built_target(each, about);
+  }
   check(hipSetDevice(index), "select the GPU");
-  std::string name = about.gcnArchName;  // "gfx90a:sramecc+:xnack-"
-  name.resize(std::min(name.size(), name.find(':')));
-  const auto* target = std::ranges::find(kAmdTargets, name, &AmdTarget::name);
-  if (target == kAmdTargets.end()) {
-    fail(Code::kUnsupported,
-         "hip:{} ({}) is a {}, for which there are no kernels; name another GPU with --device hip:N, or use "
-         "--device cpu",
-         index, about.name, name);
-  }
-  if (kBuiltTargets.find(name) == std::string_view::npos) {
-    fail(Code::kUnsupported,
-         "hip:{} ({}) is a {}, but this build has kernels only for {}; rebuild with it in "
-         "FUSELINE_HIP_ARCHITECTURES, or use --device cpu",
-         index, about.name, name, kBuiltTargets);
-  }
   const int multiprocessors = about.multiProcessorCount;
-  return {{.id = text("hip:{}", index),
-           .name = about.name,
-           .precisions = {DType::kF16, DType::kBF16},
-           .batch = {.tokens = std::max(128 * multiprocessors, 4096),
-                     .sequences = 2048,
-                     .image_bytes = int64_t{96} << 20},
-           .architecture = text("{} family={} multiprocessors={}", name, target->family, multiprocessors),
-           .software = software_versions(),
-           .untried = true},
-          {.path = Path::kAmd, .lanes = about.warpSize, .multiprocessors = multiprocessors}};
+  return {
+      {.id = text("hip:{}", index),
+       .name = about.name,
+       .precisions = {DType::kF16, DType::kBF16},
+       .batch = {.tokens = std::max(128 * multiprocessors, 4096),
+                 .sequences = 2048,
+                 .image_bytes = int64_t{96} << 20},
+       .architecture = text("{} family={} multiprocessors={}", target->name, target->family, multiprocessors),
+       .software = software_versions(),
+       .untried = true},
+      {.path = Path::kAmd, .lanes = about.warpSize, .multiprocessors = multiprocessors}};
 }
 
 void conv(const Launch& /*launch*/, const ConvArgs& /*args*/) {

@@ -104,7 +104,9 @@ typedef struct {
 } FuselineAttentionGradients;
 
 /* `op` is as the forward call had it, with the `out` and `log_sum_exp` that it made, and a head size of at
- * most 128, or 160 on AMD GPUs. The same call gives the same bits. */
+ * most 128, or 160 on AMD GPUs. The same call gives the same bits. A query whose whole row of the mask is the
+ * lowest bf16 or fp32 number adds `keys` times too much, as its log-sum-exp has lost their count; use minus
+ * infinity. */
 FuselineStatus fuseline_attention_backward(const FuselineAttention* op,
                                            const FuselineAttentionGradients* gradients, void* stream);
 

@@ -10,10 +10,10 @@
 namespace fuseline {
 namespace {
 
-DeviceInfo described_as(const char* target) {
-  setenv("FUSELINE_EMULATED_TARGET", target, 1);
+DeviceInfo described_as(const std::string& targets, int index = 0) {
+  setenv("FUSELINE_EMULATED_TARGET", targets.c_str(), 1);
   const std::shared_ptr<void> restore(nullptr, [](void*) { unsetenv("FUSELINE_EMULATED_TARGET"); });
-  return open_backend(kHip)->info();
+  return open_backend({DeviceKind::kHip, index})->info();
 }
 
 TEST(AmdDeviceTest, IsChosenByAnyOfItsNames) {
@@ -38,6 +38,15 @@ TEST(AmdDeviceTest, RefusesGpusWithoutKernels) {
                [] { described_as("gfx1030"); });
   expect_error(Code::kUnsupported, "is a gfx942, but this build has kernels only for gfx",
                [] { described_as("gfx942:sramecc+:xnack-"); });
+}
+
+TEST(AmdDeviceTest, AGpuWithoutKernelsStandsInTheWayOfLaterOnesAlone) {
+  const std::string architecture = open_backend(kHip)->info().architecture;
+  const std::string good = architecture.substr(0, architecture.find(' '));
+  EXPECT_EQ(described_as(good + " gfx1036").id, "hip:0");
+  expect_error(Code::kUnsupported,
+               "is a gfx1036, for which there are no kernels; leave it out of HIP_VISIBLE_DEVICES",
+               [&] { described_as("gfx1036 " + good, 1); });
 }
 
 TEST(AmdDeviceTest, ARelativeNamesItsFamily) {

@@ -20,6 +20,8 @@ const Gpu& current_gpu() {
   static std::map<int, Gpu> known;
   int index = 0;
   check(GPU_API(GetDevice)(&index), "find the current GPU");
+  // A new thread has no context until then, and Hopper's tensor maps need one.
+  check(GPU_API(SetDevice)(index), "select the GPU");
   const std::scoped_lock lock(mutex);
   const auto found = known.find(index);
   return found != known.end() ? found->second : known[index] = select_gpu(index);

@@ -13,8 +13,7 @@ PackedWeights layout_of(std::string_view op, int outputs, int inputs, int64_t ta
   require_range(op, "outputs", outputs, 1, kMostOutputs);
   require_range(op, "inputs", inputs, 1, kMostConvColumns);
   require_range(op, "the weights of an output", conv_columns(inputs, taps), 1, kMostConvColumns);
-  return {outputs, static_cast<int>(conv_columns(inputs, taps)), in_bytes ? 1 : 2,
-          static_cast<std::byte*>(const_cast<void*>(data))};
+  return {outputs, static_cast<int>(conv_columns(inputs, taps)), in_bytes ? 1 : 2, const_cast<void*>(data)};
 }
 
 int one_if_zero(std::string_view op, std::string_view name, int value) {

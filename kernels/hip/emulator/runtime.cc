@@ -4,7 +4,9 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <iterator>
 #include <memory>
+#include <sstream>
 #include <utility>
 #include <vector>
 
@@ -29,6 +31,14 @@ constexpr size_t kMemoryBytes = size_t{4} << 30;
 constexpr size_t kAlignment = 256;
 
 thread_local hipError_t last_error = hipSuccess;
+
+// FUSELINE_EMULATED_TARGET may name several GPUs, with spaces between them. They are all the same one.
+std::vector<std::string> targets() {
+  const char* names = std::getenv("FUSELINE_EMULATED_TARGET");
+  if (names == nullptr) return {kWaveSize == 32 ? "gfx1100" : "gfx90a:sramecc+:xnack-"};
+  std::istringstream words(names);
+  return {std::istream_iterator<std::string>(words), {}};
+}
 
 bool records(hipStream_t stream) { return stream != nullptr && stream->recording != nullptr; }
 
@@ -84,18 +94,20 @@ const char* hipGetErrorString(hipError_t error) {
 }
 hipError_t hipGetLastError() { return std::exchange(last_error, hipSuccess); }
 hipError_t hipRuntimeGetVersion(int* version) { return give(version, 0); }
-hipError_t hipGetDeviceCount(int* count) { return give(count, 1); }
+hipError_t hipGetDeviceCount(int* count) { return give(count, static_cast<int>(targets().size())); }
 hipError_t hipGetDevice(int* index) { return give(index, 0); }
-hipError_t hipSetDevice(int index) { return index == 0 ? hipSuccess : hipErrorInvalidDevice; }
+hipError_t hipSetDevice(int index) {
+  return index >= 0 && index < std::ssize(targets()) ? hipSuccess : hipErrorInvalidDevice;
+}
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t /*kind*/, int /*index*/) {
   return give(value, kWaveSize);
 }
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* about, int index) {
-  const char* target = std::getenv("FUSELINE_EMULATED_TARGET");
-  if (target == nullptr) target = kWaveSize == 32 ? "gfx1100" : "gfx90a:sramecc+:xnack-";
-  *about = {
-      .name = "Emulated AMD GPU", .gcnArchName = target, .warpSize = kWaveSize, .multiProcessorCount = 2};
-  return hipSetDevice(index);
+  const std::vector<std::string> all = targets();
+  if (index < 0 || index >= std::ssize(all)) return hipErrorInvalidDevice;
+  *about = {.name = "Emulated AMD GPU", .warpSize = kWaveSize, .multiProcessorCount = 2};
+  all[index].copy(about->gcnArchName, sizeof about->gcnArchName - 1);
+  return hipSuccess;
 }
 
 hipError_t hipMemGetInfo(size_t* free, size_t* total) { return give(free, *total = kMemoryBytes); }

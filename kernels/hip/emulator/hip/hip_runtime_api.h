@@ -34,7 +34,7 @@ struct dim3 {
 
 struct hipDeviceProp_t {
   const char* name;
-  const char* gcnArchName;
+  char gcnArchName[256];
   int warpSize;
   int multiProcessorCount;
 };
