@@ -10,7 +10,14 @@ import random_checkpoints
 import task_checkpoints
 import torch
 from sample_images import encoded, picture, pixel_values
-from serving import PATIENCE, TEST_SETTINGS, Server, assert_same_bits_in_any_batch, clean_environment
+from serving import (
+    PATIENCE,
+    TEST_SETTINGS,
+    Server,
+    assert_same_bits_in_any_batch,
+    check_two_executors,
+    clean_environment,
+)
 
 SMALL = ("--device=hip", "--max-batch-tokens=512")
 WRONG_LAYOUT = {"FUSELINE_EMULATED_FAULT": "layout"}
@@ -98,6 +105,12 @@ def test_t5_generates_what_transformers_does_alone_and_in_a_crowd(program, tmp_p
         assert crowd == [client.call("Generate", [text]).outputs[0].text for text in texts]
     ids = [model.generate(**tokenizer(text, return_tensors="pt"), max_new_tokens=6)[0] for text in texts]
     assert crowd == tokenizer.batch_decode(ids, skip_special_tokens=True) and len(set(crowd)) > 1
+
+
+def test_two_executors_share_a_queue(bin_dir, bert):
+    flags = ("--device=hip:0,0", "--max-batch-tokens=64", "--max-input-tokens=64")
+    with Server(bin_dir / "wave32_server", bert[0], *flags) as server, server.client() as client:
+        check_two_executors(server, client, "hip:0", ["blue door", "the way to the lighthouse", "7"] * 8)
 
 
 def test_a_gpu_with_another_layout_is_not_served_on(program, bert):
