@@ -208,6 +208,21 @@ def clean_environment(extra=None):
     return {k: v for k, v in os.environ.items() if not k.startswith("FUSELINE_")} | (extra or {})
 
 
+def run_to_end(*command, status=0, env=None):
+    """Runs a command that must end with `status`, and gives all that it printed."""
+    done = subprocess.run(
+        list(map(str, command)),
+        env=clean_environment(env),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        timeout=PATIENCE,
+        check=False,
+    )
+    assert done.returncode == status, done.stdout
+    return done.stdout
+
+
 class Server:
     """A running `fuseline serve` on free ports. Leaving its `with` block checks that it stops cleanly.
 

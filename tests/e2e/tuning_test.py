@@ -1,11 +1,11 @@
 """`fuseline check`, `fuseline tune` and --tuning as a user meets them. tests/kernels/ plants the faults."""
 
+import functools
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
-from serving import PATIENCE, Server, clean_environment
+from serving import Server, run_to_end
 
 BUILT_IN = Path(__file__).resolve().parents[2] / "kernels" / "tuning" / "built_in.txt"
 needs_gpu = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="there is no NVIDIA GPU")
@@ -13,22 +13,8 @@ needs_gpu = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="ther
 
 @pytest.fixture
 def run(program, tmp_path):
-    """Runs a command with a cache folder of its own, and gives all that it printed."""
-
-    def command(*arguments, status=0):
-        done = subprocess.run(
-            [program, *map(str, arguments)],
-            env=clean_environment({"XDG_CACHE_HOME": str(tmp_path)}),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            timeout=PATIENCE,
-            check=False,
-        )
-        assert done.returncode == status, done.stdout
-        return done.stdout
-
-    return command
+    """Runs a command with a cache folder of its own."""
+    return functools.partial(run_to_end, program, env={"XDG_CACHE_HOME": str(tmp_path)})
 
 
 def test_check_reports_the_device_and_the_totals(run):

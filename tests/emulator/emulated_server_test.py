@@ -2,7 +2,6 @@
 
 import copy
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -10,14 +9,7 @@ import random_checkpoints
 import task_checkpoints
 import torch
 from sample_images import encoded, picture, pixel_values
-from serving import (
-    PATIENCE,
-    TEST_SETTINGS,
-    Server,
-    assert_same_bits_in_any_batch,
-    check_two_executors,
-    clean_environment,
-)
+from serving import TEST_SETTINGS, Server, assert_same_bits_in_any_batch, check_two_executors, run_to_end
 
 SMALL = ("--device=hip", "--max-batch-tokens=512")
 WRONG_LAYOUT = {"FUSELINE_EMULATED_FAULT": "layout"}
@@ -52,18 +44,8 @@ def served(program, bert, vit):
             yield client, dtype
 
 
-def run(program, *arguments, status=0, env=None):
-    done = subprocess.run(
-        [program, *map(str, arguments)],
-        env=clean_environment(TEST_SETTINGS | (env or {})),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        timeout=PATIENCE,
-        check=False,
-    )
-    assert done.returncode == status, done.stdout
-    return done.stdout
+def run(*command, status=0, env=None):
+    return run_to_end(*command, status=status, env=TEST_SETTINGS | (env or {}))
 
 
 def check_errors(ours, model, forward, dtype):

@@ -4,12 +4,11 @@ import collections
 import dataclasses
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 from code_objects import MOST_LDS, kernels_of
-from serving import MINILM, Server, clean_environment
+from serving import MINILM, Server, run_to_end
 
 HERE = Path(__file__).resolve().parent
 # Each in fp16 and bf16: tile shapes, head widths, and head widths for queries and for keys.
@@ -19,12 +18,6 @@ pytestmark = pytest.mark.skipif(
     "FUSELINE_TEST_HIP_BUILD" not in os.environ, reason="FUSELINE_TEST_HIP_BUILD names no build"
 )
 without_gpu = pytest.mark.skipif(Path("/dev/kfd").exists(), reason="there is an AMD GPU")
-
-
-def run(*command, status=0):
-    done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, check=False)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout + done.stderr
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +63,7 @@ def test_a_kernel_that_spills_and_has_no_matrix_instruction_is_found(llvm, tmp_p
         extern "C" int hipLaunchKernel(...), hipConfigureCall(...);
     """)
     flags = ["-O3", "-nogpuinc", "-nogpulib", "--offload-device-only", "--offload-arch=gfx90a,gfx1100"]
-    run(llvm / "clang++", *flags, "-c", source, "-o", program)
+    run_to_end(llvm / "clang++", *flags, "-c", source, "-o", program)
     found = list(kernels_of(program, llvm, tmp_path))
     assert [kernel.faults() for kernel in found] == [["spills", "no matrix instruction"]] * 2
     greedy = dataclasses.replace(found[0], notes=found[0].notes | {"group_segment_fixed_size": MOST_LDS + 1})
@@ -80,24 +73,28 @@ def test_a_kernel_that_spills_and_has_no_matrix_instruction_is_found(llvm, tmp_p
 @without_gpu
 def test_the_server_starts_without_rocm(build):
     program = build / "bin/fuseline"
-    assert "hip" not in run("ldd", program).replace(str(build), "")
+    assert "hip" not in run_to_end("ldd", program).replace(str(build), "")
     with Server(program, MINILM, "--device=auto") as server, server.client() as client:
         assert client.embed(["blue door"]).shape == (1, 384)
-    assert re.search("ROCm (is not installed|shows no GPU)", run(program, "check", "--device=hip", status=1))
+    assert re.search(
+        "ROCm (is not installed|shows no GPU)", run_to_end(program, "check", "--device=hip", status=1)
+    )
 
 
 @without_gpu
 def test_the_library_installs_and_links_alone(build, settings, tmp_path):
     cmake, prefix, user = settings["CMAKE_COMMAND"], tmp_path / "prefix", tmp_path / "user"
-    run(cmake, "--install", build, "--component", "kernels", "--prefix", prefix)
+    run_to_end(cmake, "--install", build, "--component", "kernels", "--prefix", prefix)
     compiler = f"-DCMAKE_C_COMPILER={settings['CMAKE_C_COMPILER']}"
-    run(cmake, "-S", HERE / "library_user", "-B", user, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", compiler)
-    run(cmake, "--build", user)
-    invalid, valid = run(user / "user").splitlines()
+    run_to_end(
+        cmake, "-S", HERE / "library_user", "-B", user, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", compiler
+    )
+    run_to_end(cmake, "--build", user)
+    invalid, valid = run_to_end(user / "user").splitlines()
     assert re.fullmatch("1: .*columns.*", invalid) and re.fullmatch("3: .*ROCm.*", valid)
     library = prefix / "lib/libfuseline_kernels.so.1"
-    needed = re.findall(r"NEEDED.*\[(\w+)", run(settings["CMAKE_READELF"], "-d", library))
+    needed = re.findall(r"NEEDED.*\[(\w+)", run_to_end(settings["CMAKE_READELF"], "-d", library))
     assert "libc" in needed and set(needed) <= {"libc", "libm", "libdl", "libpthread", "ld"}
-    exported = run(settings["CMAKE_NM"], "-Dj", "--defined-only", library).split()
+    exported = run_to_end(settings["CMAKE_NM"], "-Dj", "--defined-only", library).split()
     declared = re.findall(r" (fuseline_\w+)\(", (prefix / "include/fuseline_kernels.h").read_text())
     assert sorted(exported) == sorted(declared)
