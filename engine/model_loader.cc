@@ -24,7 +24,7 @@ class ModelLoader {
     } else if (!quantize.calibration.empty()) {
       warn("--calibration is not read without --precision int8 or fp8");
     }
-    check_kernels({kDecodeLatents}, "its kernels", true);
+    check_kernels({kDecodeLatents}, "its kernels");
     prepare({kText, kImage, kEncodeImage, kDecodeLatents});
     if (model_.generator) prepare_generation(*model_.generator);
   }
@@ -35,14 +35,13 @@ class ModelLoader {
   void warn(std::string_view message) const { watcher_.warn(text("{}: {}", loaded_.info.name, message)); }
 
   // Once for each untried architecture among the devices.
-  void check_kernels(Kinds kinds, std::string_view which, bool generative = false) const {
+  void check_kernels(Kinds kinds, std::string_view which) const {
     if (std::ranges::none_of(kinds, [&](PassKind kind) { return find_pass(model_, kind) != nullptr; }))
       return;
     std::set<std::string> checked;
     for (size_t i = 0; i < target_.executors.size(); ++i) {
       const DeviceInfo& device = target_.executors[i]->device();
-      const bool untried = device.untried || (generative && device.untried_generative);
-      if (!untried || !checked.insert(device.architecture).second) continue;
+      if (!device.untried || !checked.insert(device.architecture).second) continue;
       const TimePoint start = Clock::real().now();
       const OpenBackend open = [&](const BackendOptions& how) {
         return target_.options.open(target_.devices[i], how);
@@ -75,7 +74,7 @@ class ModelLoader {
       require_host_memory(loaded_.cache_shape, static_cast<int>(target_.executors.size()));
     for (const auto& executor : target_.executors)
       loaded_.caches.push_back(executor->reserve_cache(loaded_.cache_shape, loaded_.info.precision));
-    check_kernels({PassKind::kStep}, "the kernels of its steps", true);
+    check_kernels({PassKind::kStep}, "the kernels of its steps");
     prepare({PassKind::kSource, PassKind::kStep});
 
     std::string ignored;

@@ -1,6 +1,6 @@
 # The op set and its back ends, as one library. Each folder adds its own sources.
-fuseline_library(kernels arena_plan.cc batch_shape.cc devices.cc pass.cc quantization.cc resample.cc
-  resample_host.cc resample_simd.cc)
+fuseline_library(kernels arena_plan.cc batch_shape.cc devices.cc environment.cc pass.cc quantization.cc
+  resample.cc resample_host.cc resample_simd.cc)
 # A fused multiply-add would round some weights differently from Pillow.
 set_property(SOURCE resample.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 # These would add only build time.

@@ -22,6 +22,8 @@ struct BatchShape {
   struct Pictures {
     std::vector<PictureSize> sizes;
     std::vector<int> offsets;
+
+    bool operator==(const Pictures&) const = default;
   };
   std::map<Rows, Pictures> pictures;
 
@@ -35,7 +37,12 @@ struct BatchShape {
     if (kind == Rows::kSequences) return static_cast<int>(sequence);
     return (kind == Rows::kTokens ? offsets : pictures.at(kind).offsets)[sequence];
   }
+  int length(Rows kind, int64_t sequence) const {
+    return first_row(kind, sequence + 1) - first_row(kind, sequence);
+  }
   PictureSize picture(Rows kind, int64_t sequence) const { return pictures.at(kind).sizes[sequence]; }
+
+  bool operator==(const BatchShape&) const = default;
 };
 
 // What a pass asks of its batches. It keeps no weights.

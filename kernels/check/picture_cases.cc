@@ -104,8 +104,12 @@ void add_picture_cases(std::vector<Case>& cases) {
   add("small_conv_1x1", write_conv, ConvShape{24, 16, {}}, small);
   add("small_conv_upsampled", write_conv, ConvShape{.inputs = 8, .outputs = 16, .upsamples = true}, tiny);
   add("small_conv_halved", write_conv, ConvShape{8, 16, kHalfSize}, small);
+  add("small_conv_3x3_wide", write_conv, ConvShape{72, 40}, small);
+  add("small_conv_upsampled_wide", write_conv, ConvShape{.inputs = 32, .outputs = 16, .upsamples = true},
+      tiny);
+  add("small_conv_to_colours", write_conv, ConvShape{40, 3}, small);
   for (const auto& [inputs, outputs] :
-       {std::pair(3, 128), {4, 512}, {128, 3}, {512, 8}, {64, 64}, {1, 1}, {37, 131}})
+       {std::pair(3, 128), {4, 512}, {128, 3}, {72, 1}, {512, 8}, {64, 64}, {1, 1}, {37, 131}})
     add(text("conv_3x3_{}_to_{}", inputs, outputs), write_conv, ConvShape{inputs, outputs}, edges);
   for (const auto& [inputs, outputs] : {std::pair(128, 256), {512, 256}, {512, 512}})
     add(text("conv_3x3_{}_to_{}", inputs, outputs), write_conv, ConvShape{inputs, outputs}, tiny);
@@ -116,22 +120,34 @@ void add_picture_cases(std::vector<Case>& cases) {
   add("conv_unaligned_slice", write_conv, ConvShape{kUnalignedInputs, 16}, edges);
   add("conv_halved_128", write_conv, ConvShape{128, 128, kHalfSize}, roomy);
 
-  // Size, stride, dilation, and padding before and after.
-  add("conv_7x7_stride_2", write_conv, ConvShape{3, 64, {7, 2, 1, 3, 3}}, edges);
-  add("conv_4x4_patches", write_conv, ConvShape{3, 40, {4, 4}}, roomy);
-  add("conv_1x1_stride_3", write_conv, ConvShape{16, 8, {1, 3}}, edges);
-  add("conv_2x2_uneven_padding", write_conv, ConvShape{8, 8, {2, 1, 1, 0, 1}, {2, 1, 1, 1, 0}}, edges);
-  add("conv_5x5_no_padding", write_conv, ConvShape{12, 20, {5}}, roomy);
-  add("conv_dilated", write_conv, ConvShape{32, 16, {3, 1, 4, 4, 4}}, edges);
-  add("conv_padding_past_the_kernel", write_conv, ConvShape{4, 16, {3, 1, 1, 5, 19}}, tiny);
-  add("conv_axes_differ", write_conv, ConvShape{5, 7, {1, 3, 1, 2, 0}, {5, 2, 3, 1, 4}}, roomy);
-  add("conv_3x3_uneven_padding", write_conv, ConvShape{16, 144, {3, 1, 1, 0, 3}, {3, 1, 1, 4, 1}}, edges);
-  add("conv_upsampled_uneven_padding", write_conv, ConvShape{16, 16, {3, 1, 1, 3, 0}, {3, 1, 1, 2, 1}, true},
-      tiny);
-  add("conv_upsampled_odd_padding", write_conv, ConvShape{16, 16, {3, 1, 1, 3, 0}, {3, 1, 1, 1, 2}, true},
-      tiny);
-  add("conv_upsampled_1x1", write_conv, ConvShape{16, 16, {}, {}, true}, edges);
-  add("conv_upsampled_strided", write_conv, ConvShape{6, 10, {4, 3, 2, 3, 1}, {3, 1, 1, 0, 2}, true}, roomy);
+  // An axis is its size, stride, dilation, and padding before and after. Hopper has other kernels for many
+  // channels than for few.
+  const auto add_both = [&](std::string_view name, ConvShape shape, const Pictures& sizes) {
+    add(text("conv_{}", name), write_conv, shape, sizes);
+    shape.inputs += 32;
+    add(text("conv_{}_wide", name), write_conv, shape, sizes);
+  };
+  add_both("7x7_stride_2", {3, 64, {7, 2, 1, 3, 3}}, edges);
+  add_both("4x4_patches", {3, 40, {4, 4}}, roomy);
+  add_both("1x1_stride_3", {16, 8, {1, 3}}, edges);
+  add_both("2x2_uneven_padding", {8, 8, {2, 1, 1, 0, 1}, {2, 1, 1, 1, 0}}, edges);
+  add_both("5x5_no_padding", {12, 20, {5}}, roomy);
+  add_both("dilated", {32, 16, {3, 1, 4, 4, 4}}, edges);
+  add_both("padding_past_the_kernel", {4, 16, {3, 1, 1, 5, 19}}, tiny);
+  add_both("axes_differ", {5, 7, {1, 3, 1, 2, 0}, {5, 2, 3, 1, 4}}, roomy);
+  add_both("3x3_uneven_padding", {16, 144, {3, 1, 1, 0, 3}, {3, 1, 1, 4, 1}}, edges);
+  add_both("to_colours_uneven_padding", {8, 3, {3, 1, 1, 0, 3}, {3, 1, 1, 4, 1}}, roomy);
+  add_both("upsampled_uneven_padding", {16, 16, {3, 1, 1, 3, 0}, {3, 1, 1, 2, 1}, true}, tiny);
+  add_both("upsampled_odd_padding", {16, 16, {3, 1, 1, 3, 0}, {3, 1, 1, 1, 2}, true}, tiny);
+  add_both("upsampled_dilated", {8, 16, {3, 1, 3, 3, 5}, {2, 1, 2, 2, 0}, true}, small);
+  add_both("upsampled_1x1", {16, 16, {}, {}, true}, edges);
+  add_both("upsampled_strided", {6, 10, {4, 3, 2, 3, 1}, {3, 1, 1, 0, 2}, true}, roomy);
+  // On both sides of what Hopper's copy engine can walk.
+  add("conv_farthest_steps", write_conv, ConvShape{32, 8, {2, 8, 118, 127, 127}, {2, 1, 125, 0, 127}}, tiny);
+  add("conv_stride_9", write_conv, ConvShape{32, 8, {2, 9}}, roomy);
+  add("conv_padding_130", write_conv, ConvShape{32, 8, {1, 1, 1, 130, 130}, {}}, tiny);
+  // A block takes several tiles.
+  add("conv_large_picture", write_conv, ConvShape{32, 8, {2, 1, 1, 1, 0}}, Pictures{{301, 217}});
 
   add("small_group_norm", write_group_norm, 64, 8, 0.0F, small);
   for (const auto& [columns, groups] : {std::pair(128, 32), {512, 32}, {320, 32}, {21, 3}, {24, 1}, {40, 20}})

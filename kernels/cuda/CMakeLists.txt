@@ -24,9 +24,10 @@ gpu_library(fuseline_gpu byte_chains.cc device.cc discover.cc launch.cc paths.cc
 target_sources(fuseline_kernels PRIVATE $<TARGET_OBJECTS:fuseline_gpu>)
 add_kernels("${portable_flags}" ${gpu_kernel_sources} probe.cu
   sm80/attention.cu sm80/attention_gradients.cu sm80/conv.cu sm80/dense_attention.cu sm80/wide_attention.cu
-  sm80/gemm.cu sm80/gemm_bytes.cu)
+  sm80/gemm.cu sm80/gemm_bytes.cu sm80/narrow_conv.cu)
 if("90a" IN_LIST architectures)
-  add_kernels(-gencode=arch=compute_90a,code=sm_90a sm90/attention.cu sm90/gemm.cu sm90/gemm_bytes.cu)
+  add_kernels(-gencode=arch=compute_90a,code=sm_90a
+    sm90/attention.cu sm90/attention_gradients.cu sm90/conv.cu sm90/dense_attention.cu sm90/gemm.cu sm90/gemm_bytes.cu)
   target_sources(fuseline_gpu PRIVATE sm90/tensor_map.cc)
   set_property(SOURCE paths.cc APPEND PROPERTY COMPILE_DEFINITIONS FUSELINE_SM90)
 endif()

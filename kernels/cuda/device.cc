@@ -43,8 +43,7 @@ Gpu describe_gpu(int index, const Hardware& hardware, CudaKernels kernels) {
       .batch = {.tokens = 128 * multiprocessors, .sequences = 2048, .image_bytes = int64_t{96} << 20},
       .architecture =
           text("sm_{} kernels={} multiprocessors={}", capability, hopper ? "sm90" : "sm80", multiprocessors),
-      .untried = !hopper,
-      .untried_generative = true};
+      .untried = !hopper};
   if (code >= kFirstWithFp8) info.byte_types.push_back(ByteType::kFp8);
   return {std::move(info),
           {.path = hopper ? Path::kSm90 : Path::kSm80,

@@ -8,7 +8,9 @@ namespace fuseline::gpu {
 
 constexpr int kKeysABlock = 64;
 
-constexpr bool takes_head_size(int size) { return size % kVector == 0 && size <= 256; }
+constexpr int kWidestOrdinaryHead = 256;
+
+constexpr bool takes_head_size(int size) { return size % kVector == 0 && size <= kWidestOrdinaryHead; }
 
 // On NVIDIA's GPUs, a pass may also have heads up to this size.
 constexpr int kWidestHead = 512;
@@ -17,7 +19,10 @@ constexpr int kWidestHead = 512;
 // queries each of one head, or the same 64 queries of two heads of 32. On NVIDIA's other GPUs, registers
 // and shared memory allow only 64 of a wide head.
 constexpr int queries_a_tile(Path path, int head_size) {
-  return (path == Path::kSm90 && head_size == 32) || head_size > (path == Path::kSm80 ? 128 : 256) ? 64 : 128;
+  return (path == Path::kSm90 && head_size == 32) ||
+                 head_size > (path == Path::kSm80 ? 128 : kWidestOrdinaryHead)
+             ? 64
+             : 128;
 }
 
 // This many rows before Q, K and V must be mapped memory, though their values are never used.

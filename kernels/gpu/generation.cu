@@ -60,10 +60,7 @@ struct PartialSum {
   float total = 0;
   float sum[kVector] = {};
 
-  __device__ float weight(float score) const {
-    constexpr float kLog2E = 1.44269504F;
-    return exp2f((score - peak) * kLog2E);
-  }
+  __device__ float weight(float score) const { return exp2f((score - peak) * kLog2E); }
 
   __device__ void raise_peak(float score) {
     const float before = peak;

@@ -1,5 +1,5 @@
 // Threads stand in teams as wide as a row, which take a slab's rows in turn. A picture's size alone fixes its
-// slabs, and with them the order of every sum.
+// slabs, and with them the order of every sum. Each row of blocks takes one picture.
 #include <algorithm>
 
 #include "kernels/gpu/activation.cuh"
@@ -18,12 +18,18 @@ struct Slabs {
   constexpr int teams() const { return kThreads / width; }
   __device__ int own_team() const { return threadIdx.x / width; }
   __device__ int own_column() const { return threadIdx.x % width * kVector; }
+  __device__ int first_row(int slab, int rows) const { return blockIdx.y * rows + slab * height; }
   __device__ int rows_of(int slab, int rows) const { return min(height, rows - slab * height); }
 };
 
 // The scratch holds each column's scale and shift, and then each slab's mean and sum of squared deviations.
-__device__ __forceinline__ float2* moments_of(const GroupNormArgs& args, int group, int slab) {
-  return args.scratch + round_up(args.in.columns, kVector) + group * kMostSlabs + slab;
+__device__ __forceinline__ float2* affine_of(const GroupNormArgs& args, int column,
+                                             int picture = blockIdx.y) {
+  return args.scratch + picture * round_up(args.in.columns, kVector) + column;
+}
+__device__ __forceinline__ float2* moments_of(const GroupNormArgs& args, const Slabs& slabs, int group,
+                                              int slab) {
+  return affine_of(args, 0, kMostPicturesALaunch) + group * kMostSlabs + blockIdx.y * slabs.count + slab;
 }
 
 // Calls `body(row, values)` for the thread's vectors of a slab.
@@ -31,7 +37,8 @@ template <typename T, typename Body>
 __device__ __forceinline__ void for_own_rows(const GroupNormArgs& args, const Slabs& slabs, int slab,
                                              Body body) {
   if (slabs.own_team() >= slabs.teams()) return;
-  const int first = slab * slabs.height, rows = slabs.rows_of(slab, args.rows), teams = slabs.teams();
+  const int first = slabs.first_row(slab, args.rows), rows = slabs.rows_of(slab, args.rows),
+            teams = slabs.teams();
 #pragma unroll 1
   for (int row = slabs.own_team(); row < rows; row += kAtOnce * teams) {
     uint4 packed[kAtOnce] = {};
@@ -56,7 +63,8 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ float2 sums[kWidestGroupNorm];  // [teams, width * kVector]
   const int slab = blockIdx.x, size = args.in.columns / args.groups;
   const auto origin_of = [&](int group) {
-    const auto* row = reinterpret_cast<const uint16_t*>(vector_at(args.in, slab * slabs.height, 0));
+    const auto* row =
+        reinterpret_cast<const uint16_t*>(vector_at(args.in, slabs.first_row(slab, args.rows), 0));
     float first[kVector];
     unpack<T>(uint4{load_fresh(row + group * size)}, first);
     return first[0];
@@ -88,7 +96,7 @@ __global__ void __launch_bounds__(kThreads)
     offsets = lane_sum(offsets), squares = lane_sum(squares);
     const float offset = offsets / count;
     if (threadIdx.x % kLanes == 0)
-      *moments_of(args, group, slab) = {origin_of(group) + offset, fmaf(-offset, offsets, squares)};
+      *moments_of(args, slabs, group, slab) = {origin_of(group) + offset, fmaf(-offset, offsets, squares)};
   }
 }
 
@@ -102,11 +110,12 @@ __global__ void merge_kernel(const __grid_constant__ GroupNormArgs args, const S
   const auto share_of = [&](int i) {
     return 1.0F * max(slabs.rows_of(min(slab_of(i), slabs.count), args.rows), 0) / args.rows;
   };
-  const float origin = load_fresh(moments_of(args, group, 0)).x;
+  const float origin = load_fresh(moments_of(args, slabs, group, 0)).x;
   float2 parts[kOwn];
 #pragma unroll
   for (int i = 0; i < kOwn; ++i)
-    parts[i] = slab_of(i) < slabs.count ? load_fresh(moments_of(args, group, slab_of(i))) : float2{origin, 0};
+    parts[i] =
+        slab_of(i) < slabs.count ? load_fresh(moments_of(args, slabs, group, slab_of(i))) : float2{origin, 0};
   float mean = 0, within = 0, between = 0;
 #pragma unroll
   for (int i = 0; i < kOwn; ++i) mean = fmaf(share_of(i), parts[i].x - origin, mean);
@@ -120,7 +129,7 @@ __global__ void merge_kernel(const __grid_constant__ GroupNormArgs args, const S
   const float inverse = rsqrtf((variance < 0 ? 0 : variance) + args.epsilon);
   for (int column = group * size + threadIdx.x; column < (group + 1) * size; column += kLanes) {
     const float scale = inverse * args.gain[column];
-    args.scratch[column] = {scale, fmaf(-mean, scale, args.bias != nullptr ? args.bias[column] : 0)};
+    *affine_of(args, column) = {scale, fmaf(-mean, scale, args.bias != nullptr ? args.bias[column] : 0)};
   }
 }
 
@@ -132,7 +141,7 @@ __global__ void __launch_bounds__(kThreads)
   float2 affine[kVector];
 #pragma unroll
   for (int i = 0; i < kVector; ++i)
-    affine[i] = load_fresh(args.scratch + min(slabs.own_column() + i, args.in.columns - 1));
+    affine[i] = load_fresh(affine_of(args, min(slabs.own_column() + i, args.in.columns - 1)));
   for_own_rows<T>(args, slabs, slabs.count - 1 - blockIdx.x, [&](int row, float (&values)[kVector]) {
 #pragma unroll
     for (int i = 0; i < kVector; ++i) values[i] = fmaf(values[i], affine[i].x, affine[i].y);
@@ -152,11 +161,23 @@ void group_norm(const Launch& launch, const GroupNormArgs& args) {
   Slabs slabs = {.width = ceil_div(args.in.columns, kVector)};
   slabs.height = round_up(ceil_div(args.rows, kMostSlabs), kAtOnce * slabs.teams());
   slabs.count = ceil_div(args.rows, slabs.height);
-  with_type(launch, [&]<typename T>(T) {
-    enqueue(launch, {slabs.count, kThreads}, measure_kernel<T>, args, slabs);
-    enqueue(launch, {args.groups, launch.lanes}, merge_kernel, args, slabs);
-    enqueue(launch, {slabs.count, kThreads}, apply_kernel<T>, args, slabs);
-  });
+  const int at_once = std::min(kMostSlabs / slabs.count, kMostPicturesALaunch);
+  Launch chained = launch;
+  chained.chained = true;
+  GroupNormArgs part = args;
+  for (int64_t first = 0; first < args.pictures; first += at_once) {
+    part.in = from_row(args.in, first * args.rows);
+    part.out = from_row(args.out, first * args.rows);
+    const auto grid = [&](int blocks, int threads) {
+      const auto pictures = static_cast<int>(std::min<int64_t>(at_once, args.pictures - first));
+      return Grid{.blocks = blocks, .threads = threads, .rows_of_blocks = pictures};
+    };
+    with_type(launch, [&]<typename T>(T) {
+      enqueue(launch, grid(slabs.count, kThreads), measure_kernel<T>, part, slabs);
+      enqueue(chained, grid(args.groups, launch.lanes), merge_kernel, part, slabs);
+      enqueue(chained, grid(slabs.count, kThreads), apply_kernel<T>, part, slabs);
+    });
+  }
 }
 
 }  // namespace fuseline::gpu

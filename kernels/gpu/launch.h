@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numbers>
 #include <span>
 #include <string_view>
 
@@ -14,6 +15,8 @@ namespace fuseline::gpu {
 // Kernels move 16 bytes at a time, so rows start at multiples of this many elements, and are padded to them.
 constexpr int kVector = 8;
 constexpr int kVectorBytes = 16;
+
+constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 template <typename Integer>
 constexpr Integer ceil_div(Integer value, Integer step) {
@@ -59,6 +62,13 @@ struct Matrix {
   int stride = 0;  // Elements from row to row. Only a norm takes rows that are not aligned to a vector.
   int element_bytes = 2;
 };
+
+// The same matrix, some rows on.
+inline Matrix from_row(Matrix matrix, int64_t row) {
+  if (matrix.data != nullptr)
+    matrix.data = static_cast<std::byte*>(matrix.data) + row * matrix.stride * matrix.element_bytes;
+  return matrix;
+}
 
 // A count that a graph's kernels read when they run, and its bound, which is fixed when they are launched.
 struct LiveCount {

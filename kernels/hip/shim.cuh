@@ -74,7 +74,6 @@ __device__ __forceinline__ void let_next_kernel_start() {}
 __device__ __forceinline__ void wait_for_previous_kernel() {}
 
 __device__ __forceinline__ float fast_exp(float x, float doublings = 0) {
-  constexpr float kLog2E = 1.44269504F;
   return __builtin_amdgcn_exp2f(fmaf(x, kLog2E, doublings));
 }
 

@@ -28,11 +28,13 @@ struct DeviceInfo {
   std::string software;  // For reports: the versions of its driver and toolkit.
   // These kernels have never been checked on such hardware, so a model's are checked before it serves.
   bool untried = false;
-  bool untried_generative = false;  // The same for the kernels of generation and of pictures alone.
 };
 
 // `kAuto` takes those that suit the GPU. `kSm80` takes the ones for any GPU since Ampere, on Hopper too.
 enum class CudaKernels : uint8_t { kAuto, kSm80 };
+
+// What FUSELINE_CUDA_KERNELS names, for callers that have no flags. Throws kInvalidArgument for other text.
+CudaKernels cuda_kernels_of_environment();
 
 struct BackendOptions {
   int threads = 1;  // For a CPU.

@@ -20,11 +20,7 @@ inline constexpr Device kReference{DeviceKind::kReference};
 
 // `open_backend`, with the kernels that FUSELINE_CUDA_KERNELS names.
 inline std::unique_ptr<Backend> open_tested(const Device& device, BackendOptions options = {}) {
-  const char* variable = std::getenv("FUSELINE_CUDA_KERNELS");
-  const std::string_view name = variable != nullptr && *variable != 0 ? variable : "auto";
-  if (name != "auto" && name != "sm80")
-    fail(Code::kInvalidArgument, "FUSELINE_CUDA_KERNELS must be auto or sm80, not {}", name);
-  options.cuda_kernels = name == "sm80" ? CudaKernels::kSm80 : CudaKernels::kAuto;
+  options.cuda_kernels = cuda_kernels_of_environment();
   return open_backend(device, options);
 }
 

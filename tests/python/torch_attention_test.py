@@ -4,7 +4,16 @@ import fuseline.torch as ft
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_kernels import DEVICE, LAYOUTS, assert_as_close, each_type, launches, normal, wide  # noqa: F401
+from torch_kernels import (  # noqa: F401
+    DEVICE,
+    HAS_GPU,
+    LAYOUTS,
+    assert_as_close,
+    each_type,
+    launches,
+    normal,
+    wide,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +75,37 @@ def test_settings(dtype, settings):
 @pytest.mark.parametrize(("size", "queries", "keys"), [(40, 70, 77), (5, 3, 9), (128, 1, 20), (256, 9, 9)])
 def test_sizes(size, queries, keys):
     check(*[x[:1] for x in heads(size=size, queries=queries, keys=keys)], gradients=size <= 128)
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="too long for the emulator")
+@each_type
+@pytest.mark.parametrize("size", [8, 40, 64, 80, 128, 160, 192, 256])
+@pytest.mark.parametrize(("queries", "keys"), [(333, 333), (1025, 77), (130, 700)])
+def test_many_tiles(dtype, size, queries, keys):
+    q, (k, v) = normal(5, 8, queries, size, dtype=dtype), normal(2, 5, 4, keys, size, dtype=dtype)
+    mask = normal(5, 1, queries, keys, dtype=dtype)
+    for settings in (
+        {},
+        {"is_causal": True},
+        {"window": 1000},
+        {"attn_mask": mask},
+        {"attn_mask": mask > -1},
+    ):
+        check(q, k, v, gradients=size <= 128, enable_gqa=True, **settings)
+    check(q[:, :4, :keys], k, v, gradients=size <= 128, window=50)
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="too long for the emulator")
+@pytest.mark.parametrize(("size", "length"), [(40, 4097), (128, 4097), (160, 4097), (64, 36864)])
+def test_long_sequences(size, length):
+    check(*normal(3, 1, 1, length, size), gradients=size <= 128)
+
+
+def test_a_window_may_leave_whole_tiles_no_key():
+    inputs = [x[:1, :1].requires_grad_() for x in heads(queries=300, keys=9)]
+    out, near = ft.attention(*inputs, window=4), ft.attention(inputs[0][:, :, :12], *inputs[1:], window=4)
+    assert torch.equal(out, F.pad(near, (0, 0, 0, 288)))
+    torch.testing.assert_close(*[torch.autograd.grad(x.sum(), inputs) for x in (out, near)], atol=0, rtol=0)
 
 
 def test_a_scale_of_zero_and_a_huge_window():

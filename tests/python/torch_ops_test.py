@@ -149,6 +149,24 @@ def test_conv2d(dtype, layout, inputs, outputs, size, settings):
     assert ft.conv2d(x[:0], weight, bias, **settings).shape == out[:0].shape
 
 
+@each_type
+@pytest.mark.parametrize(
+    ("outputs", "stride", "upsample"), [(72, 1, False), (72, 2, False), (3, 1, False), (40, 1, True)]
+)
+@pytest.mark.parametrize("shape", [(5, 40, 9, 13), (3, 32, 300, 301)])
+@if_supported
+def test_conv2d_keeps_a_batch_s_pictures_apart(dtype, shape, outputs, stride, upsample):
+    def plain(x, weight):
+        return F.conv2d(F.interpolate(x, scale_factor=1.0 + upsample), weight, None, stride, 1)
+
+    x, weight = normal(*shape, dtype=dtype), normal(outputs, shape[1], 3, 3, dtype=dtype)
+    out = ft.conv2d(x, weight, None, stride, 1, upsample=upsample)
+    assert_matches(out, plain, x, weight)
+    assert torch.equal(ft.conv2d(x[-1], weight, None, stride, 1, upsample=upsample), out[-1])
+    twice = ft.conv2d(x, weight, None, stride, 1, upsample=upsample, residual=out)
+    assert_matches(twice, lambda x, weight, residual: plain(x, weight) + residual, x, weight, out)
+
+
 @pytest.mark.parametrize("residual_shape", [(2, 8, 6, 10), (2, 8, 1, 1)])
 @if_supported
 def test_conv2d_upsamples_and_adds(residual_shape):
@@ -169,7 +187,8 @@ def test_conv2d_upsamples_and_adds(residual_shape):
         (channels_last, (2, 40, 5, 3), 4),
         (channels_last, (1, 3, 5, 7), 3),
         (unaligned, (2, 12, 9), 2),
-        (torch.clone, (5, 16), 1),
+        (torch.clone, (19, 16), 1),
+        (channels_last, (3, 640, 9, 7), 32),
         (torch.clone, (0, 8, 2, 2), 2),
     ],
 )

@@ -44,6 +44,17 @@ __device__ __forceinline__ void store_rows(const float (&out)[kPanels][kOut], co
   }
 }
 
+// The same for a head's columns from `first_column` on.
+template <typename T, int kPanels, int kOut>
+__device__ __forceinline__ void store_part_of_head(const Matrix& to, const float (&out)[kPanels][kOut],
+                                                   const float (&totals)[2], int first_row, int count,
+                                                   int head, int head_size, int first_column) {
+  store_rows<T>(out, totals, first_row, count, 0, head_size - first_column,
+                [&](bool wanted, int row, int column, uint4 halves) {
+                  store_if(wanted, vector_at(to, row, head * head_size + first_column + column), halves);
+                });
+}
+
 template <typename T>
 __device__ __forceinline__ void store_bytes(const Quantizer& to, bool wanted, int row, int column,
                                             uint4 halves) {

@@ -178,11 +178,13 @@ class Square {
     });
   }
 
-  __device__ void store(const Matrix& out) const {
+  template <typename Args>
+  __device__ void store(const Args& args) const {
+    const Matrix& out = args.out;
     const int column = notes_.origin.column + column_;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      uint4* to = vector_at(out, notes_.origin.row + row_ + 8 * h, column);
+      uint4* to = vector_at(out, Shape::out_row(args, notes_.origin.row + row_ + 8 * h), column);
 #pragma unroll
       for (int g = 0; g < 2; ++g) {
         store_if(row_ + 8 * h < notes_.live_rows && column + g * kOutputGroup < out.columns,
@@ -244,8 +246,8 @@ class Square {
 
 // `borrow(index)` waits for that square of the residual, and `give_back(index)` frees it. The loop stays
 // rolled: unrolled, it spends most of its time fetching code.
-template <typename T, typename Shape, typename Borrow, typename GiveBack>
-__device__ __forceinline__ void finish_as_halves(const GemmArgs& args, const TileSums<Shape>& sums,
+template <typename T, typename Args, typename Shape, typename Borrow, typename GiveBack>
+__device__ __forceinline__ void finish_as_halves(const Args& args, const TileSums<Shape>& sums,
                                                  TileNotes<Shape>& notes, int first_row, Borrow borrow,
                                                  GiveBack give_back) {
   const bool has_residual = Shape::kFinish == Finish::kPlain && args.residual.data != nullptr;
@@ -269,7 +271,7 @@ __device__ __forceinline__ void finish_as_halves(const GemmArgs& args, const Til
     } else {
       square.apply(args.activation);
       if (has_residual) square.add_residual(borrow(index));
-      square.store(args.out);
+      square.store(args);
       // Only now have the residual's loads surely ended. Behind a queue of stores, an arrival and the copy
       // that it starts can overtake them.
       if (has_residual) give_back(index);

@@ -39,6 +39,9 @@ struct TileShape {
   static constexpr int kSquaresDown = kRows / kSquare / kTeam;
   static constexpr int kSquares = kSquaresDown * kColumns / kSquare;
 
+  // Where a row of the product goes.
+  __device__ static int out_row(const GemmArgs& /*args*/, int row) { return row; }
+
   // A head's norm needs a tile of its width, and rotation has no other use for the widest.
   static bool suits(const GemmArgs& args) {
     return args.rotary.normed ? args.rotary.head_size == kColumns

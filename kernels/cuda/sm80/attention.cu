@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksAtOnce)
     const uint32_t k = ring.take(key, 0);
     if (!sees) return static_cast<void>(ring.take(key, 1));
     queries.template weigh<kPartial>(shared + warp_row * Shape::kRowBytes, k, tile.keys - key,
-                                     args.scale * std::numbers::log2e_v<float>, [&](auto& scores) {
+                                     args.scale * kLog2E, [&](auto& scores) {
                                        if (args.bias == nullptr && args.window == KeyWindow{}) return;
 #pragma unroll
                                        for (int b = 0; b < Shape::kDown; ++b)

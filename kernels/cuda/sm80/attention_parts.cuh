@@ -1,8 +1,6 @@
 // The parts of this path's attention kernels: heads in shared memory, and a warp's products with them.
 #pragma once
 
-#include <numbers>
-
 #include "kernels/cuda/common/attention_store.cuh"
 #include "kernels/cuda/common/softmax.cuh"
 #include "kernels/cuda/sm80/panel.cuh"

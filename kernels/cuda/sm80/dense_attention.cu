@@ -1,8 +1,9 @@
 // Attention on a caller's tensors: the loop of attention.cu, with any mask, and the log-sum-exp.
-#include "kernels/cuda/sm80/dense_parts.cuh"
+#include "kernels/cuda/common/dense_parts.cuh"
+#include "kernels/cuda/paths.h"
+#include "kernels/cuda/sm80/attention_parts.cuh"
 
-namespace fuseline::gpu {
-namespace sm80 {
+namespace fuseline::gpu::sm80 {
 namespace {
 
 template <typename T, typename Shape>
@@ -39,17 +40,7 @@ __global__ void __launch_bounds__(Shape::kThreads, 2)
   }
   wait_for_copies<0>();
   queries.finish([&](int row, const auto& out, const RunningSoftmax<T>& softmax) {
-    const Range rows = own.kept.from(warp_row + row);
-    float totals[2];
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float total = lane_sum<4>(softmax.total[h]);
-      totals[h] = total == 0 ? 1 : softmax.total[h];
-      if (op.log_sum_exp != nullptr && threadIdx.x % 4 == 0 && kept_row_of(2 * h) < rows.count)
-        op.log_sum_exp[own.head.statistic(op, rows.first + kept_row_of(2 * h))] =
-            softmax.peak[h] / kLog2E + logf(total);
-    }
-    store_kept<T>(out, totals, op.out, own.head, rows, op.head_size);
+    store_attended<T>(op, out, softmax, own.head, own.kept.from(warp_row + row));
   });
 }
 
@@ -62,13 +53,11 @@ void run(const Launch& launch, const FuselineAttention& op) {
 }
 
 }  // namespace
-}  // namespace sm80
 
 void dense_attention(const Launch& launch, const FuselineAttention& op) {
-  using sm80::run;
   const int size = op.head_size;
   if (op.queries > 0)
     (size <= 64 ? run<64> : size <= 128 ? run<128> : size <= 192 ? run<192> : run<256>)(launch, op);
 }
 
-}  // namespace fuseline::gpu
+}  // namespace fuseline::gpu::sm80

@@ -64,17 +64,14 @@ __global__ void __launch_bounds__(kWarpgroup, 2)
           scores, queries + piece * kPieceBytes + warp_row * Piece::kRowBytes, take(key, piece));
     apply_distances<16>(scores, args, head, first_distance + key);
     Fragment weights[kKeySteps];
-    softmax.template update<true>(scores, tile.keys - key, args.scale * std::numbers::log2e_v<float>, weights,
-                                  out);
+    softmax.template update<true>(scores, tile.keys - key, args.scale * kLog2E, weights, out);
 #pragma unroll
     for (int piece = 0; piece < kValuePieces; ++piece)
       add_weighted_rows<T, Piece>(out[piece], weights, take(key, kKeyPieces + piece));
   }
   let_next_kernel_start();
-  store_rows<T>(out, softmax.total, tile.first_query + warp_row, tile.queries - warp_row, 0,
-                size - first_column, [&](bool wanted, int row, int column, uint4 halves) {
-                  store_if(wanted, vector_at(args.out, row, head * size + first_column + column), halves);
-                });
+  store_part_of_head<T>(args.out, out, softmax.total, tile.first_query + warp_row, tile.queries - warp_row,
+                        head, size, first_column);
 }
 
 }  // namespace

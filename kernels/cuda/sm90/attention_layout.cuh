@@ -1,4 +1,4 @@
-// What the warps of an attention block share: the plan of shared memory, and the order of their work.
+// What the warps of an attention block share: the plan of shared memory.
 #pragma once
 
 #include "kernels/cuda/sm90/ptx.cuh"
@@ -26,7 +26,10 @@ struct AttentionShape {
   static constexpr int kQueries = queries_a_tile(Path::kSm90, kHeadSize);
   // Such a shape has the main loop of attention_overlapped.cuh, and as many keys a block as registers allow.
   static constexpr bool kOverlapped = kHeadSize >= 128 && !kDistances;
-  static constexpr int kKeys = !kOverlapped ? kKeysABlock : kHeadSize == 128 ? 128 : 96;
+  // Both warpgroups work out the same queries' scores, and each has half of the result's columns.
+  static constexpr bool kHalved = kHeadSize > kWidestOrdinaryHead;
+  static_assert(kOverlapped || !kHalved);
+  static constexpr int kKeys = !kOverlapped ? kKeysABlock : kHalved ? 32 : kHeadSize == 128 ? 128 : 96;
   static constexpr bool kLendsRegisters =
       kHeadSize > 128 || kOverlapped;  // Only a whole warpgroup can give its own away.
   static constexpr int kThreads = kAttendingWarps * kLanes + (kLendsRegisters ? kWarpgroup : kLanes);
@@ -34,9 +37,8 @@ struct AttentionShape {
   // Matrices lie in panels of 64 columns. Wider results leave registers for only one block.
   static constexpr int kPanels = ceil_div(kHeadSize, kTileColumns);
   static constexpr int kBlocksAtOnce = kPanels == 1 ? 2 : 1;
-  static constexpr int kQueryPanelBytes = kQueries * kTileRowBytes;
   static constexpr int kKeyPanelBytes = kKeys * kTileRowBytes;
-  static constexpr int kQueryBytes = kPanels * kQueryPanelBytes;
+  static constexpr int kQueryBytes = kPanels * kQueries * kTileRowBytes;
   static constexpr int kKeyBytes = kPanels * kKeyPanelBytes;
   // A stage has a block's keys and then its values, or if overlapped one of the two.
   static constexpr int kStageBytes = (kOverlapped ? 1 : 2) * kKeyBytes;
@@ -47,23 +49,6 @@ struct AttentionShape {
   static constexpr int kBarriersAt = kKeysAt + kKeyStages * kStageBytes;
   static constexpr int kItemsAt = kBarriersAt + (kQueryStages + kKeyStages) * Ring::kBytesAStage;
   static constexpr int kSharedBytes = kItemsAt + kQueryStages * sizeof(Item);
-};
-
-// This block's work: each item is a tile and one or two of its heads.
-template <typename Shape>
-struct ItemWalk {
-  const AttentionArgs& args;
-  unsigned across = ceil_div(args.heads, Shape::kHeadsAnItem);
-  int tiles = *args.tile_count.live;
-
-  __device__ int count() const { return ceil_div(tiles * across - blockIdx.x, gridDim.x); }
-  __device__ int key_head(int head) const {
-    return args.heads == args.key_heads ? head : head / (args.heads / args.key_heads);
-  }
-  __device__ Item item(int index) const {
-    const unsigned place = blockIdx.x + index * gridDim.x;
-    return {args.tiles[place / across], static_cast<int>(place % across) * Shape::kHeadsAnItem};
-  }
 };
 
 }  // namespace fuseline::gpu::sm90

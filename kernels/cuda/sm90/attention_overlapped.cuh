@@ -3,12 +3,8 @@
 // products.
 #pragma once
 
-#include <numbers>
-
-#include "kernels/cuda/common/attention_store.cuh"
-#include "kernels/cuda/common/softmax.cuh"
 #include "kernels/cuda/sm90/attention_layout.cuh"
-#include "kernels/cuda/sm90/wgmma.cuh"
+#include "kernels/cuda/sm90/head_tiles.cuh"
 
 namespace fuseline::gpu::sm90 {
 
@@ -16,25 +12,19 @@ namespace fuseline::gpu::sm90 {
 template <typename T, typename Shape>
 class OverlappedQueries {
   static constexpr int kKeys = Shape::kKeys;
-  static constexpr int kOut = Shape::kHeadSize / 2;
+  static constexpr int kOut = Shape::kHeadSize / (Shape::kHalved ? 4 : 2);
+  static constexpr int kPanels = ceil_div(2 * kOut, kTileColumns);  // Of the result.
 
  public:
   __device__ void start_scores(Operand q, Operand k) {
-    begin_products();
-#pragma unroll
-    for (int column = 0; column < Shape::kHeadSize; column += 16) {
-      const int panel = column / kTileColumns, bytes = column % kTileColumns * 2;
-      multiply<T>(scores_, q.plus(panel * Shape::kQueryPanelBytes + bytes),
-                  k.plus(panel * Shape::kKeyPanelBytes + bytes), column > 0);
-    }
-    commit_products();
+    start_row_products<T, Shape::kHeadSize, Shape::kQueries>(scores_, q, k);
   }
 
   __device__ void start_values(Operand v) {
     begin_products();
 #pragma unroll
-    for (int i = 0; i < kKeys / kKeysAStep * Shape::kPanels; ++i) {
-      const int step = i / Shape::kPanels, panel = i % Shape::kPanels;
+    for (int i = 0; i < kKeys / kKeysAStep * kPanels; ++i) {
+      const int step = i / kPanels, panel = i % kPanels;
       const Operand values = v.plus(panel * Shape::kKeyPanelBytes + step * kKeysAStep * kTileRowBytes);
       if (32 * (panel + 1) <= kOut) {
         multiply<T>(reinterpret_cast<float (&)[32]>(out_[0][32 * panel]), weights_[step], values);
@@ -70,9 +60,10 @@ class OverlappedQueries {
     pin(out_);
   }
 
-  __device__ void store(const AttentionArgs& args, int first_row, int count, int head, int head_size) {
+  template <typename Walk>
+  __device__ void store(const Walk& walk, Range rows, int head, int first_column) {
     pin(out_);
-    store_head<T>(args, out_, softmax_.total, first_row, count, head, head_size);
+    walk.store(out_, softmax_, rows, head, first_column);
   }
 
  private:
@@ -86,13 +77,16 @@ class OverlappedQueries {
 
 // The stages of `keys` hold keys and values in turn. A warpgroup with no live query works on zeros, since the
 // two take turns to start their products.
-template <typename T, typename Shape>
-__device__ __forceinline__ void attend_overlapped(const ItemWalk<Shape>& walk, const uint8_t* memory,
-                                                  Ring queries, Ring keys, int warp, int head_size) {
+template <typename T, typename Walk>
+__device__ __forceinline__ void attend_overlapped(const Walk& walk, const uint8_t* memory, Ring queries,
+                                                  Ring keys, int warp) {
+  using Shape = typename Walk::Shape;
   constexpr int kThreads = kAttendingWarps * kLanes;
   const uint32_t shared = shared_address(memory);
   const int warpgroup = warp / 4;
-  const float scale = walk.args.scale * std::numbers::log2e_v<float>;
+  const int warp_row = 16 * (Shape::kHalved ? warp % 4 : warp);
+  const int half = Shape::kHalved ? warpgroup : 0;
+  const float scale = walk.scale();
   const auto full = [&](const Ring& ring) {
     ring.wait_until_full();
     return Operand::at(shared + Shape::kKeysAt + ring.stage * Shape::kStageBytes);
@@ -105,16 +99,16 @@ __device__ __forceinline__ void attend_overlapped(const ItemWalk<Shape>& walk, c
   const auto take_turn = [&] { await_turn<kThreads>(1 + warpgroup); };
   const auto hand_over = [&] { give_turn<kThreads>(2 - warpgroup); };
   Ring values = keys.after(1);
+  const auto own_values = [&] { return full(values).plus(half * (Shape::kKeyBytes / 2)); };
 
   if (warpgroup == 1) hand_over();
   for (int items = walk.count(); items > 0; --items, queries.advance()) {
     queries.wait_until_full();
     const Item work = reinterpret_cast<const Item*>(memory + Shape::kItemsAt)[queries.stage];
     const int head = uniform(work.first_head), key_count = uniform(work.tile.keys);
-    const int first_row = uniform(work.tile.first_query) + 16 * warp,
-              rows = uniform(work.tile.queries) - 16 * warp;
-    const Operand q =
-        Operand::at(shared + queries.stage * Shape::kQueryBytes).plus(warpgroup * 64 * kTileRowBytes);
+    const Range rows = Range{uniform(work.tile.first_query), uniform(work.tile.queries)}.from(warp_row);
+    const Operand q = Operand::at(shared + queries.stage * Shape::kQueryBytes)
+                          .plus((warpgroup - half) * 64 * kTileRowBytes);
 
     OverlappedQueries<T, Shape> own;
     const Operand first = full(keys);
@@ -127,7 +121,7 @@ __device__ __forceinline__ void attend_overlapped(const ItemWalk<Shape>& walk, c
     own.take_weights();
 #pragma unroll 1
     for (int left = key_count - Shape::kKeys; left > 0; left -= Shape::kKeys) {
-      const Operand k = full(keys), v = full(values);
+      const Operand k = full(keys), v = own_values();
       take_turn();
       own.start_scores(q, k);
       own.start_values(v);
@@ -142,10 +136,10 @@ __device__ __forceinline__ void attend_overlapped(const ItemWalk<Shape>& walk, c
       own.take_weights();
     }
     if (elect()) queries.empty().arrive();
-    own.start_values(full(values));
+    own.start_values(own_values());
     wait_for_products<0>();
     release(values);
-    own.store(walk.args, first_row, rows, head, head_size);
+    own.store(walk, rows, head, half * (Shape::kHeadSize / 2));
   }
   if (warpgroup == 0) take_turn();
 }

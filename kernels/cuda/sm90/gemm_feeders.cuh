@@ -21,16 +21,16 @@ __device__ __forceinline__ void load_block_scales(const GemmArgs& args, int dept
 
 // One warp. All its lanes keep count, so that the counters live in the uniform registers that TMA reads.
 template <typename Shape>
-__device__ __forceinline__ void feed_stages(const GemmArgs& args, const GemmSetup& setup,
+__device__ __forceinline__ void feed_stages(const typename Shape::Args& args, const GemmSetup& setup,
                                             const TileWalk<Shape>& walk, GemmShared<Shape>& shared) {
   constexpr int kShare = Shape::kColumns / Shape::kCluster;
   const uint32_t stages = shared_address(&shared) + setup.stages_at;
-  const auto load_weights = [&](const Ring& at, int k, int column) {
+  const auto load_weights = [&](const Ring& at, int column, int output) {
     if (!elect()) return;
     at.full().arrive_expecting(setup.stage_bytes + (Shape::kByBlock ? sizeof(shared.block_scales[0]) : 0));
     const uint32_t to = stages + at.stage * setup.stage_bytes + setup.in_bytes;
-    multicast_tile<Shape::kCluster>(to + walk.rank() * kShare * kTileRowBytes, setup.weights,
-                                    k * Shape::kStageColumns, column + walk.rank() * kShare, at.full());
+    multicast_tile<Shape::kCluster>(to + walk.rank() * kShare * kTileRowBytes, setup.weights, column,
+                                    output + walk.rank() * kShare, at.full());
   };
 
   // Weights do not depend on the kernel before, so they fill the ring while it still runs. A block that is
@@ -38,21 +38,23 @@ __device__ __forceinline__ void feed_stages(const GemmArgs& args, const GemmSetu
   Ring ring = shared.stage_ring(setup);
   TileOrigin tile = walk.tile(0);
   const int early = walk.count > 0 ? min(setup.depth, Shape::kSmall ? ring.stages : 1) : 0;
+  typename Shape::Input first(args, tile.row);
 #pragma unroll 1
-  for (Ring at = ring; at.stage < early; ++at.stage) load_weights(at, at.stage, tile.column);
+  for (Ring at = ring; at.stage < early; ++at.stage, first.advance())
+    load_weights(at, first.weight_column(at.stage), tile.column);
   wait_for_previous_kernel();
 
 #pragma unroll 1
   for (int index = 0; index < walk.count; tile = walk.tile(++index)) {
+    typename Shape::Input input(args, tile.row);
 #pragma unroll 1
-    for (int k = 0; k < setup.depth; ++k, ring.advance()) {
+    for (int k = 0; k < setup.depth; ++k, ring.advance(), input.advance()) {
       if (index > 0 || k >= early) {
         ring.wait_until_empty();
-        load_weights(ring, k, tile.column);
+        load_weights(ring, input.weight_column(k), tile.column);
       }
       if (elect()) {
-        load_tile(stages + ring.stage * setup.stage_bytes, setup.in, k * Shape::kStageColumns, tile.row,
-                  ring.full());
+        input.load(stages + ring.stage * setup.stage_bytes, setup.in, k, ring.full());
         if constexpr (Shape::kByBlock)
           load_block_scales<Shape>(args, setup.depth, tile.row, k, shared.scales_of(ring), ring.full());
       }

@@ -9,7 +9,7 @@
 namespace fuseline::gpu::sm90 {
 
 template <typename T, typename Shape>
-__device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSetup& setup,
+__device__ __forceinline__ void compute_tiles(const typename Shape::Args& args, const GemmSetup& setup,
                                               const TileWalk<Shape>& walk, GemmShared<Shape>& shared,
                                               int warpgroup) {
   constexpr int kThreads = Shape::kWarpgroups * kWarpgroup;
@@ -60,7 +60,7 @@ __device__ __forceinline__ void compute_tiles(const GemmArgs& args, const GemmSe
 
 template <typename T, typename Shape>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kSmall ? 2 : 1)
-    gemm_kernel(const __grid_constant__ GemmSetup setup, const __grid_constant__ GemmArgs args) {
+    gemm_kernel(const __grid_constant__ GemmSetup setup, const __grid_constant__ typename Shape::Args args) {
   extern __shared__ __align__(1024) uint8_t memory[];
   auto& shared = *reinterpret_cast<GemmShared<Shape>*>(memory);
   const int warp = uniform(threadIdx.x / kLanes);

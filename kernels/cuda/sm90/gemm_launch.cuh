@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <tuple>
 
 #include "kernels/cuda/paths.h"
 #include "kernels/cuda/sm90/gemm_kernel.cuh"
@@ -17,7 +18,7 @@ int cluster_tiles(int rows, int columns) {
 }
 
 template <typename Shape>
-void run(const Launch& launch, const GemmArgs& args) {
+void run(const Launch& launch, const typename Shape::Args& args) {
   constexpr int kSharedBytes = 228 * 1024;  // Of a multiprocessor.
   const int tiles = cluster_tiles<Shape>(args.rows.most, args.products);
   const int likely_tiles = cluster_tiles<Shape>(args.likely_rows, args.products);
@@ -25,13 +26,13 @@ void run(const Launch& launch, const GemmArgs& args) {
   const int blocks_at_once = Shape::kSmall && likely_tiles > launch.multiprocessors ? 2 : 1;
   const int in_rows = Shape::kTeam > 1 ? Shape::kRows : std::min(Shape::kRows, round_up(args.rows.most, 8));
 
-  GemmSetup setup = {.in = tile_map(args.in, args.rows.most, in_rows),
+  GemmSetup setup = {.in = Shape::Input::map(args, in_rows),
                      .weights = tile_map(args.weights, round_up(args.products, kOutputGroup),
                                          Shape::kColumns / Shape::kCluster),
                      .stages_at = sizeof(GemmShared<Shape>),
                      .in_bytes = in_rows * kTileRowBytes,
                      .stage_bytes = (in_rows + Shape::kColumns) * kTileRowBytes,
-                     .depth = ceil_div(args.in.columns, Shape::kStageColumns),
+                     .depth = Shape::Input::depth(args),
                      .backwards = launch.backwards};
   if (args.residual.data != nullptr) {
     const int rows = args.residual_period == 0 ? args.rows.most : args.residual_period + kPeriodPadding;
@@ -55,7 +56,7 @@ void run(const Launch& launch, const GemmArgs& args) {
 // products or its loads from the L2 cache, whichever is longer, and loads cost power besides. The last tile's
 // epilogue has nothing to hide under.
 template <typename Shape>
-double cost(const Launch& launch, const GemmArgs& args) {
+double cost(const Launch& launch, const typename Shape::Args& args) {
   if (!Shape::suits(args)) return tuning::Candidate::kNotApplicable;
   constexpr double kLoadBytesACycle = 48;
   constexpr double kArea = Shape::kRows * Shape::kColumns;
@@ -64,11 +65,12 @@ double cost(const Launch& launch, const GemmArgs& args) {
                              launch.multiprocessors / Shape::kCluster);
   const double stage = std::max(kArea / 32, kLoadBytes / kLoadBytesACycle) + kLoadBytes / 64;
   const double start = Shape::kSmall ? 0 : 1500;  // It cannot share a multiprocessor with the last kernel.
-  return start + waves * ceil_div(args.in.columns, Shape::kStageColumns) * stage + kArea / 8;
+  return start + waves * Shape::Input::depth(args) * stage + kArea / 8;
 }
 
 template <typename... Shapes>
-void run_chosen(const Launch& launch, const GemmArgs& args) {
+void run_chosen(const Launch& launch,
+                const typename std::tuple_element_t<0, std::tuple<Shapes...>>::Args& args) {
   const std::array candidates = {tuning::Candidate{
       std::to_string(Shapes::kRows) + 'x' + std::to_string(Shapes::kColumns), cost<Shapes>(launch, args)}...};
   std::array{run<Shapes>...}[launch.choose(gemm_question(args), candidates)](launch, args);

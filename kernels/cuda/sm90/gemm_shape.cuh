@@ -12,6 +12,24 @@ constexpr int kMostStages = 24;
 
 static_assert(kScaleBlock == kTileRowBytes && kScaleRows == kSquare);
 
+// Loads the stages of one tile's input from a matrix, in order.
+template <int kStageColumns>
+struct RowLoader {
+  int row;
+
+  static CUtensorMap map(const GemmArgs& args, int tile_rows) {
+    return tile_map(args.in, args.rows.most, tile_rows);
+  }
+  static int depth(const GemmArgs& args) { return ceil_div(args.in.columns, kStageColumns); }
+
+  __device__ RowLoader(const GemmArgs& /*args*/, int first_row) : row(first_row) {}
+  __device__ int weight_column(int stage) const { return stage * kStageColumns; }
+  __device__ void load(uint32_t to, const CUtensorMap& from, int stage, Barrier full) const {
+    load_tile(to, from, stage * kStageColumns, row, full);
+  }
+  __device__ void advance() {}
+};
+
 // With a team, each of a consumer's warpgroups takes one row of squares. Where arithmetic outside the tensor
 // cores is the limit, it takes that many warps to hide its latency.
 template <Operands kOperandKind, Finish kFinishKind, int kTileRows, int kTileOutputs, int kConsumerCount,
@@ -36,6 +54,8 @@ struct GemmShape : TileShape<kOperandKind, kFinishKind, kTileRows, kTileOutputs,
       (65536 / kThreads / 8 * 8 * (kWarpgroups + 1) - kFeederRegisters) / kWarpgroups / 8 * 8;
 
   static constexpr int kStageColumns = kTakesBytes ? kTileRowBytes : kTileColumns;
+  using Args = GemmArgs;
+  using Input = RowLoader<kStageColumns>;
   static constexpr int kStagesAtMost = !kByBlock ? kMostStages : kSmall ? 8 : 4;
   static constexpr int kNoteSlots = kSmall ? 1 : 2 * kConsumers;
   // Squares. More than two cost a stage, but a tile of bytes is over too soon to hide their latency.

@@ -158,14 +158,30 @@ __device__ __forceinline__ void multicast_tile(uint32_t to, const CUtensorMap& m
       : "memory");
 }
 
+// From a map of four dimensions.
+__device__ __forceinline__ void load_tile(uint32_t to, const CUtensorMap& map, int4 at, Barrier full) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      : "memory");
+}
+
 // From a `ragged_tile_map` of kRows: `count` rows from `row` on, and zeros in the rest of the tile.
 template <int kRows>
 __device__ __forceinline__ void load_ragged_tile(uint32_t to, const CUtensorMap& map, int group, int column,
                                                  int row, int count, Barrier full) {
+  load_tile(to, map, {column, kRows - count, row + count, group}, full);
+}
+
+// From a `pixel_map`: a row for each place of its walk, from the channel, x, y and picture `at` on. Each row
+// is the pixel that lies `right` and `down` of its place.
+__device__ __forceinline__ void load_pixels(uint32_t to, const CUtensorMap& map, int4 at, uint16_t right,
+                                            uint16_t down, Barrier full) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
-      "l"(&map), "r"(full.address), "r"(column), "r"(kRows - count), "r"(row + count), "r"(group)
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "h"(right), "h"(down)
       : "memory");
 }
 

@@ -66,8 +66,9 @@ __device__ __forceinline__ void wait_for_products() {
 // Both from shared memory, with the summed index along their rows: b is stored [n, 16].
 template <typename T, typename Sum, int kCount>
 __device__ __forceinline__ void multiply(Sum (&d)[kCount], Operand a, Operand b, bool keep = true) {
-  static_assert(kCount == 32 || kCount == 48 || kCount == 64 || kCount == 96 || kCount == 128);
+  static_assert(kCount == 16 || kCount == 32 || kCount == 48 || kCount == 64 || kCount == 96 || kCount == 128);
 #define FUSELINE_IN "l"(a.descriptor()), "l"(b.descriptor()), "r"(int{keep})
+  FUSELINE_WGMMA(32, 16, "%18", "%16, %17");
   FUSELINE_WGMMA(64, 32, "%34", "%32, %33");
   FUSELINE_WGMMA(96, 48, "%50", "%48, %49");
   FUSELINE_WGMMA(128, 64, "%66", "%64, %65");

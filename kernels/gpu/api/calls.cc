@@ -24,7 +24,8 @@ const Gpu& current_gpu() {
   check(GPU_API(SetDevice)(index), "select the GPU");
   const std::scoped_lock lock(mutex);
   const auto found = known.find(index);
-  return found != known.end() ? found->second : known[index] = select_gpu(index);
+  return found != known.end() ? found->second
+                              : known[index] = select_gpu(index, cuda_kernels_of_environment());
 }
 
 }  // namespace
@@ -89,11 +90,6 @@ Launch launch_on(std::string_view op, void* stream, int32_t type, std::optional<
   launch.chooser = &tuning::built_in_chooser();
   launch.architecture = gpu.info.architecture;
   return launch;
-}
-
-Matrix from_row(Matrix matrix, int64_t row) {
-  matrix.data = static_cast<std::byte*>(matrix.data) + row * matrix.stride * matrix.element_bytes;
-  return matrix;
 }
 
 extern "C" {

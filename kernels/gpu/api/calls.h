@@ -43,7 +43,4 @@ Matrix read_rows(std::string_view op, std::string_view name, const FuselineRows&
 // On the thread's current GPU. Throws kUnsupported if that lacks `bytes`.
 Launch launch_on(std::string_view op, void* stream, int32_t type, std::optional<ByteType> bytes = {});
 
-// The same matrix, some rows on.
-Matrix from_row(Matrix matrix, int64_t row);
-
 }  // namespace fuseline::gpu

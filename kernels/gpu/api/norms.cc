@@ -42,11 +42,8 @@ void run(const FuselineGroupNorm& op, void* stream) {
   if (op.weight == nullptr) fail(Code::kInvalidArgument, "{}: weight must not be null", kName);
   const Matrix in = read_rows(kName, "x", op.x, op.channels);
   const Matrix out = read_rows(kName, "out", op.out, op.channels);
-  for (int64_t picture = 0; picture < op.batch; ++picture) {
-    group_norm(launch, {from_row(in, picture * op.pixels), from_row(out, picture * op.pixels), op.pixels,
-                        op.groups, op.weight, op.bias, op.epsilon, read_activation(kName, op.activation),
-                        static_cast<float2*>(op.scratch)});
-  }
+  group_norm(launch, {in, out, op.pixels, op.groups, op.weight, op.bias, op.epsilon,
+                      read_activation(kName, op.activation), static_cast<float2*>(op.scratch), op.batch});
 }
 
 }  // namespace

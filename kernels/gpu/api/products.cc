@@ -7,6 +7,8 @@ namespace {
 constexpr int kMostOutputs = 1 << 22;
 constexpr int kMostRows = 1 << 28;  // Also pixels along an axis.
 constexpr int kLongestStep = 4096;  // A kernel's size, stride, dilation or padding.
+// So many fill any GPU, and their tiles can be numbered with the most outputs.
+constexpr int64_t kPixelsALaunch = 1 << 18;
 
 PackedWeights layout_of(std::string_view op, int outputs, int inputs, int64_t taps, bool in_bytes,
                         const void* data = nullptr) {
@@ -106,11 +108,11 @@ void run(const FuselineConv2d& op, void* stream) {
   static_cast<GemmArgs&>(args) = product_of(kName, packed, op.residual, op.out, static_cast<int>(pixels));
   args.in = read_rows(kName, "x", op.x, op.inputs);
   args.in.columns = packed.columns;
-  for (int picture = 0; picture < op.batch; ++picture) {
+  const int64_t at_once = std::max<int64_t>(1, kPixelsALaunch / std::max(pixels, args.size.pixels()));
+  for (int left = op.batch; left > 0; left -= args.pictures) {
+    args.pictures = static_cast<int>(std::min<int64_t>(left, at_once));
     conv(launch, args);
-    args.in = from_row(args.in, args.size.pixels());
-    args.residual = from_row(args.residual, pixels);
-    args.out = from_row(args.out, pixels);
+    args.skip(args.pictures);
   }
 }
 

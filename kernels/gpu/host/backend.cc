@@ -41,6 +41,7 @@ struct GpuProgram final : Program {
   std::atomic<int64_t>& memory_bytes;
   std::map<GraphKey, Graph> graphs;  // Captured at first use.
   int memory_version = 0;            // Of the addresses in `graphs`.
+  BatchShape shape;                  // That they are for, if the plan depends on it.
 };
 
 // The same bytes on both sides of the bus.
@@ -255,9 +256,13 @@ class GpuBackend final : public Backend {
 
   void compute(Slot& slot) {
     GpuProgram& program = *slot.program;
-    if (std::exchange(program.memory_version, memory_version_) != memory_version_) program.graphs.clear();
+    // Capturing pays only for a shape that comes again.
+    const bool reshaped =
+        program.plan.depends_on_shape && std::exchange(program.shape, slot.shape) != slot.shape;
+    if (std::exchange(program.memory_version, memory_version_) != memory_version_ || reshaped)
+      program.graphs.clear();
     Graph& graph = program.graphs[slot.key];
-    if (!graph && !program.plan.depends_on_shape && (kGraphsHoldEvents || !slot.key.timed))
+    if (!graph && !reshaped && (kGraphsHoldEvents || !slot.key.timed))
       graph = capture(slot.stream.get(), [&] { enqueue_kernels(slot); });
     check(GPU_API(EventRecord)(slot.started.get(), slot.stream.get()), "record an event");
     if (graph) {

@@ -19,8 +19,11 @@ bool runs_norm(const Step& step) {
 
 Placement::Placement(const Pass& pass, const BatchRules& rules, bool guarded) : forms_(choose_forms(pass)) {
   std::vector<int> last = pass.last_uses();
-  for (size_t id = 0; id < last.size(); ++id)
+  for (size_t id = 0; id < last.size(); ++id) {
+    // `Backend::replay` reads the inputs again.
+    if (std::holds_alternative<Input>(pass.steps()[id].op)) last[id] = static_cast<int>(last.size());
     last[forms_[id].owner] = std::max(last[forms_[id].owner], last[id]);
+  }
 
   std::vector<BufferUse> uses;
   const auto reserve = [&](const Place& place, int first_step, int last_step) {

@@ -216,7 +216,8 @@ class Planner {
   }
 
   void add(const Step& step, const Attention& op) {
-    const int widest = plan_.path == Path::kAmd || fed_by(step.out) != nullptr ? 256 : kWidestHead;
+    const int widest =
+        plan_.path == Path::kAmd || fed_by(step.out) != nullptr ? kWidestOrdinaryHead : kWidestHead;
     if (op.head_size() % kVector != 0 || op.head_size() > widest) {
       fail(Code::kUnsupported,
            "attention: on this GPU the head size must be a multiple of 8 up to {}, not {}; use --device cpu",

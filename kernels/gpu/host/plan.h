@@ -58,7 +58,7 @@ struct Plan {
   std::vector<Place> inputs;
   std::vector<Result> results;
   Result tokens;                  // Of int32, among the results. It has no column unless the pass chooses.
-  bool depends_on_shape = false;  // Its launches do, so it has no graphs.
+  bool depends_on_shape = false;  // Its launches do, so a graph serves only one.
   size_t arena_bytes = 0;
   size_t result_floats = 0;
 };

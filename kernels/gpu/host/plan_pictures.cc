@@ -11,10 +11,6 @@ Matrix picture_in(const Place& place, const Frame& frame, int picture) {
   return place.in(frame.arena + frame.shape->first_row(place.rows, picture) * place.row_bytes());
 }
 
-int pixels_of(Rows kind, const Frame& frame, int picture) {
-  return frame.shape->first_row(kind, picture + 1) - frame.shape->first_row(kind, picture);
-}
-
 // The product that the op is, with its weights in the order of `ConvArgs::in`.
 Linear as_product(const Conv& op) {
   const Tensor& matrix = op.weights.matrix;
@@ -60,7 +56,7 @@ Enqueue plan_op(const Step& step, const Conv& op, const Placement& places, Plan&
       args.in.columns = args.weights.columns;
       args.residual = picture_in(residual, frame, picture);
       args.out = picture_in(out, frame, picture);
-      args.rows.most = args.likely_rows = pixels_of(out.rows, frame, picture);
+      args.rows.most = args.likely_rows = frame.shape->length(out.rows, picture);
       args.size = frame.shape->picture(in.rows, picture);
       args.out_width = frame.shape->picture(out.rows, picture).width;
       conv(launch, args);
@@ -88,7 +84,7 @@ Enqueue plan_op(const Step& step, const GroupNorm& op, const Placement& places, 
       GroupNormArgs args = fixed;
       args.in = picture_in(in, frame, picture);
       args.out = picture_in(out, frame, picture);
-      args.rows = pixels_of(in.rows, frame, picture);
+      args.rows = frame.shape->length(in.rows, picture);
       group_norm(launch, args);
     }
   };

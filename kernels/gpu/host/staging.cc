@@ -40,7 +40,7 @@ int write_tiles(const BatchShape& shape, const Tiling& tiling, AttentionTile* ti
   int count = 0;
   for (int index = 0; index < shape.sequences; ++index) {
     const int first = shape.first_row(tiling.key_rows, index);
-    const int length = shape.first_row(tiling.key_rows, index + 1) - first;
+    const int length = shape.length(tiling.key_rows, index);
     const bool one_query = tiling.query_rows == Rows::kSequences;
     const int all_queries = one_query ? 1 : length;
     for (int query = 0; query < all_queries; query += tiling.queries_a_tile) {

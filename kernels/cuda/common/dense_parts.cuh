@@ -2,12 +2,11 @@
 // side, and blocks of the other side's rows stream past them.
 #pragma once
 
-#include "kernels/cuda/sm80/attention_parts.cuh"
+#include "kernels/cuda/common/attention_store.cuh"
+#include "kernels/cuda/common/softmax.cuh"
 #include "kernels/gpu/dense_attention.cuh"
 
-namespace fuseline::gpu::sm80 {
-
-constexpr float kLog2E = std::numbers::log2e_v<float>;
+namespace fuseline::gpu {
 
 // A head's rows from `first` on.
 __device__ __forceinline__ Matrix matrix_of(const FuselineHeads& heads, Head head, int first) {
@@ -65,8 +64,8 @@ __device__ __forceinline__ void score(float (&scores)[kScores], const FuselineAt
 }
 
 // A fragment's rows, each divided by the sum of its four threads' `totals`.
-template <typename T, int kSums>
-__device__ __forceinline__ void store_kept(const float (&sums)[1][kSums], const float (&totals)[2],
+template <typename T, int kPanels, int kSums>
+__device__ __forceinline__ void store_kept(const float (&sums)[kPanels][kSums], const float (&totals)[2],
                                            const FuselineHeads& to, Head head, Range kept, int head_size) {
   const Matrix rows = matrix_of(to, head, kept.first);
   store_rows<T>(sums, totals, 0, kept.count, 0, head_size,
@@ -75,4 +74,21 @@ __device__ __forceinline__ void store_kept(const float (&sums)[1][kSums], const 
                 });
 }
 
-}  // namespace fuseline::gpu::sm80
+// A fragment of the result, with its log-sum-exps.
+template <typename T, int kPanels, int kSums>
+__device__ __forceinline__ void store_attended(const FuselineAttention& op,
+                                               const float (&out)[kPanels][kSums],
+                                               const RunningSoftmax<T>& softmax, Head head, Range rows) {
+  float totals[2];
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    const float total = lane_sum<4>(softmax.total[h]);
+    totals[h] = total == 0 ? 1 : softmax.total[h];
+    if (op.log_sum_exp != nullptr && threadIdx.x % 4 == 0 && kept_row_of(2 * h) < rows.count)
+      op.log_sum_exp[head.statistic(op, rows.first + kept_row_of(2 * h))] =
+          softmax.peak[h] / kLog2E + logf(total);
+  }
+  store_kept<T>(out, totals, op.out, head, rows, op.head_size);
+}
+
+}  // namespace fuseline::gpu
