@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bench/normals.h"
+#include "bench/standard_models.h"
 #include "models/family.h"
 #include "models/vae.h"
 
@@ -77,6 +78,11 @@ void measure_autoencoder(BenchSuite& suite, const std::string& name, bool decode
 }
 
 }  // namespace
+
+Autoencoder standard_autoencoder() {
+  ZeroWeights weights;
+  return read_autoencoder(Config::parse(kStableDiffusionVae, "config.json"), weights);
+}
 
 std::function<void(BenchSuite&)> generative_case(const std::string& name) {
   constexpr int kLargest = 2048;

@@ -17,5 +17,6 @@ void bench_models(const BenchOptions& /*options*/) { refuse(); }
 void bench_kernels(const BenchOptions& /*options*/) { refuse(); }
 void bench_serve(const ServeBenchOptions& /*options*/) { refuse(); }
 std::vector<std::pair<std::string, Pass>> standard_passes() { refuse(); }
+Autoencoder standard_autoencoder() { refuse(); }
 
 }  // namespace fuseline

@@ -43,6 +43,12 @@ Workload in_8_bits(Workload workload, ByteType type) {
   return workload;
 }
 
+void add_autoencoder(const Autoencoder& model, const ModelOptions& options, DType range,
+                     std::vector<Workload>& workloads) {
+  for (const Pass& pass : {model.decode, model.encode})
+    tuning::add_convolutions(in_16_bits("", pass, options, range), workloads);
+}
+
 // With no --precision, in every type. Models with the same products share their 8-bit entries.
 std::vector<Workload> standard_workloads(const ModelOptions& options) {
   std::vector<Workload> workloads;
@@ -62,6 +68,7 @@ std::vector<Workload> standard_workloads(const ModelOptions& options) {
       continue;
     for (const Workload& workload : distinct) workloads.push_back(in_8_bits(workload, type));
   }
+  add_autoencoder(standard_autoencoder(), options, DType::kBF16, workloads);
   return workloads;
 }
 
@@ -79,6 +86,7 @@ std::vector<Workload> named_workloads(const Settings& settings) {
     };
     if (model.text) add("texts", model.text->pass);
     if (model.image) add("images", model.image->pass);
+    if (model.autoencoder) add_autoencoder(*model.autoencoder, options, model.range, workloads);
   }
   return workloads;
 }

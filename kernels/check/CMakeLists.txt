@@ -6,8 +6,8 @@ target_link_libraries(fuseline_check PUBLIC fuseline_kernels)
 add_library(fuseline_check_cold OBJECT
   attention_cases.cc bytes_cases.cc bytes_chain_cases.cc cases.cc chain_cases.cc crop_cases.cc excerpt.cc
   gate_rotary_cases.cc generation_cases.cc isolation.cc layer_cases.cc linear_cases.cc norm_kind_cases.cc
-  picture_cases.cc row_cases.cc self_check.cc table_run.cc ../tuning/findings.cc ../tuning/race.cc
-  ../tuning/steering.cc ../tuning/tuner.cc
+  picture_cases.cc row_cases.cc self_check.cc table_run.cc ../tuning/convolutions.cc ../tuning/findings.cc
+  ../tuning/race.cc ../tuning/steering.cc ../tuning/tuner.cc
 )
 target_link_libraries(fuseline_check_cold PRIVATE fuseline_base)
 target_compile_options(fuseline_check_cold PRIVATE $<$<CONFIG:Release>:-Og>)

@@ -16,6 +16,12 @@ constexpr int kMostPatchesASide = 8;
 constexpr int kNarrowOutput = 32;
 constexpr int kWidestOutput = 8192;
 
+template <typename Op>
+bool has(const Pass& pass) {
+  return std::ranges::any_of(pass.steps(),
+                             [](const Step& step) { return std::holds_alternative<Op>(step.op); });
+}
+
 // Copies a pass into a draft, step for step, with fresh numbers that keep every value near 1.
 class Imitator {
  public:
@@ -38,7 +44,7 @@ class Imitator {
 
   template <typename Other>
   static void add(const Other& /*op*/) {
-    fail(Code::kUnsupported, "a pass that takes pictures or stores sources has no stand-in");
+    fail(Code::kUnsupported, "a pass with group norms, or one that stores sources, cannot be imitated");
   }
 
   void add(const Embed& op) {
@@ -76,6 +82,12 @@ class Imitator {
       how.offsets = row(op.in.columns, 0.2F * factor).floats();
     }
     draft_.pass.linear(std::move(op));
+  }
+
+  void add(Conv op) {
+    op.weights = {matrix(op.weights.matrix.rows, op.weights.matrix.columns),
+                  row(op.weights.matrix.rows, 0.5F)};
+    draft_.pass.conv(std::move(op));
   }
 
   void add(Norm op) {
@@ -164,11 +176,20 @@ Case stand_in_to_check(const Pass& pass) {
               d.cautious = true;
             }};
   }
-  if (std::ranges::any_of(pass.steps(),
-                          [](const Step& step) { return std::holds_alternative<Conv>(step.op); })) {
+  if (has<GroupNorm>(pass)) {
     return {"stand_in", [](Draft& d) {
               write_autoencoder_to_check(d);
               d.cautious = true;
+            }};
+  }
+  if (has<Conv>(pass)) {
+    return {"stand_in", [pass](Draft& d) {
+              for (const PictureSize size : {PictureSize{19, 15}, {4, 6}})
+                d.samples.push_back({.length = static_cast<int>(size.pixels()), .picture = size});
+              Imitator(d).copy(pass);
+              expose(d.pass);
+              d.cautious = true;
+              d.batch_of_all();
             }};
   }
   return {"stand_in", [part = excerpt(pass)](Draft& d) {
@@ -192,10 +213,33 @@ Case stand_in_to_check(const Pass& pass) {
 
 Problem stand_in_to_time(const Pass& pass, int64_t least_weights) {
   const Case timed = {"stand_in", [&](Draft& d) {
+                        if (has<Conv>(pass)) return Imitator(d).copy(pass);
                         d.sequences({128, 16, 1});
                         Imitator(d).copy(excerpt(pass, least_weights));
                       }};
   return timed.problem();
+}
+
+Picks batch_to_time(Problem& problem, int tokens) {
+  std::vector<Sample>& samples = problem.samples;
+  Picks picks;
+  if (!has<Conv>(problem.pass)) {
+    for (int sample = 0, left = tokens; left > 0; ++sample) {
+      picks.insert(picks.end(), left / samples[sample].length, sample);
+      left %= samples[sample].length;
+    }
+    return picks;
+  }
+  const int width = tokens <= 64 ? 8 : 32;
+  const PictureSize size = {width, std::max(2, (tokens + width - 1) / width)};
+  picks.push_back(static_cast<int>(std::ranges::find(samples, size, &Sample::picture) - samples.begin()));
+  if (picks[0] == std::ssize(samples)) {
+    Draft draft("picture");
+    draft.samples.push_back({.length = static_cast<int>(size.pixels()), .picture = size});
+    draft.input(problem.pass.steps().front().out.columns);
+    samples.push_back(std::move(draft.samples.front()));
+  }
+  return picks;
 }
 
 }  // namespace fuseline::check

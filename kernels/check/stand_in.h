@@ -12,7 +12,11 @@ namespace fuseline::check {
 Case stand_in_to_check(const Pass& pass);
 
 // An excerpt with `least_weights`, if the pass has so many. It takes tokens even if the pass takes images,
-// and has no batches: its samples have 128, 16 and 1 tokens.
+// and has no batches.
 Problem stand_in_to_time(const Pass& pass, int64_t least_weights);
+
+// A batch of such a stand-in with so many tokens; or one picture of at least so many pixels, in the same
+// `token_bucket`, which it adds to the samples.
+Picks batch_to_time(Problem& problem, int tokens);
 
 }  // namespace fuseline::check

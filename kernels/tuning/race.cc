@@ -28,11 +28,7 @@ Race::Race(const Workload& workload, const Track& track, const TunerOptions& opt
 }
 
 void Race::load(int tokens) {
-  picks_.clear();
-  for (int sample = 0, left = tokens; left > 0; ++sample) {
-    picks_.insert(picks_.end(), left / problem_.samples[sample].length, sample);
-    left %= problem_.samples[sample].length;
-  }
+  picks_ = check::batch_to_time(problem_, tokens);
   batch_.emplace(problem_, picks_);
 }
 
@@ -144,7 +140,8 @@ bool Race::has_usual_bits(const BatchResult& result) {
   std::span<const float> rest = result.outputs.front();
   for (const int sample : picks_) {
     const size_t rows = output.rows == Rows::kTokens ? problem_.samples[sample].length : 1;
-    const std::span<const float> own = rest.first(rows * output.columns);
+    // A picture comes alone, and may have changed its size.
+    const std::span<const float> own = picks_.size() == 1 ? rest : rest.first(rows * output.columns);
     if (!std::ranges::equal(own, bits_.try_emplace(sample, own.begin(), own.end()).first->second))
       return false;
     rest = rest.subspan(own.size());

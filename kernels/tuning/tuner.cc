@@ -126,8 +126,9 @@ void carry_on(std::span<const Workload> workloads, Moment deadline, const TunerO
     journal.record({fact::kDevice, device.name, device.architecture, device.software});
   for (const size_t& next = journal.findings.workload; next < workloads.size();) {
     // The first workloads matter most, and the last ones find some of their problems solved.
-    const Seconds share =
-        (deadline - now()) * std::min(1.0, 2.0 / static_cast<double>(workloads.size() - next + 1));
+    double weights = workloads[next].weight;
+    for (const Workload& workload : workloads.subspan(next)) weights += workload.weight;
+    const Seconds share = (deadline - now()) * (2 * workloads[next].weight / weights);
     try {
       journal.record(tune_workload(workloads[next], device, now() + share, options, journal));
     } catch (const Error& error) {

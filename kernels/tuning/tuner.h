@@ -18,7 +18,12 @@ struct Workload {
     return device.precisions.front();
   };
   int most_tokens = 0;  // 0 for the batch that suits the device.
+  double weight = 1;    // Its claim on the time.
 };
+
+// An autoencoder's layers see pictures of many sizes at once, so each kind of convolution is tuned in a pass
+// of its own. Appends those that `workloads` lack.
+void add_convolutions(const Workload& autoencoder, std::vector<Workload>& workloads);
 
 struct TunerOptions {
   OpenBackend open;  // It is called in a child process: see `check::run_isolated`.

@@ -64,6 +64,8 @@ class ChoosyBackend final : public Backend {
         program->problems.push_back(
             text("product{} n={} k={}", op->quantization ? "-int8" : "", step.out.columns, op->in.columns));
       }
+      if (const auto* op = std::get_if<Conv>(&step.op))
+        program->problems.push_back(text("conv n={} k={}", step.out.columns, op->weights.matrix.columns));
     }
     return program;
   }

@@ -159,6 +159,31 @@ TEST_F(TunerTest, PassesOverWhatTheDeviceLacksAndWhatThereIsNoTimeFor) {
   EXPECT_EQ(tuned_.database, Database{});
 }
 
+TEST_F(TunerTest, EachKindOfAnAutoencodersConvolutionsIsCheckedAndTimedOnce) {
+  check::Draft d("autoencoder");
+  constexpr ConvAxis kHalving = {.size = 2, .stride = 2};
+  Value x = d.pass.conv({.in = d.input(3), .weights = d.weights(32, 3)});
+  for (int block = 0; block < 2; ++block) {
+    const Value normed = d.pass.group_norm({.in = x, .groups = 4, .weights = d.norm(32)});
+    x = d.pass.conv({.in = normed, .weights = d.weights(32, 32), .residual = x});
+  }
+  d.pass.output(d.pass.conv({.in = x, .weights = d.weights(40, 128), .across = kHalving, .down = kHalving}));
+  std::vector<Workload> workloads;
+  for (int model = 0; model < 2; ++model) add_convolutions({"autoencoder", d.pass}, workloads);
+  ASSERT_THAT(workloads, testing::ElementsAre(testing::Field(&Workload::name, "conv 1x1 32to32 residual"),
+                                              testing::Field(&Workload::name, "conv 2x2 32to40 stride 2")));
+
+  for (Workload& workload : workloads) workload.most_tokens = 128;
+  gpu_.batch_tokens = 400;
+  gpu_.seconds = [](const PlannedLaunch& launch) {
+    return launch.candidate == (launch.length <= 32 ? "b" : "c") ? 1 : 2;
+  };
+  plant(Planted::kWrongNumber, "conv n=32 k=32", "b");
+  run(workloads);
+  EXPECT_EQ(entry("conv n=32 k=32"), "1-32 a, 33-128 c, not b");
+  EXPECT_EQ(entry("conv n=40 k=128"), "1-32 b, 33-128 c");
+}
+
 TEST_F(TunerTest, ADeviceWithoutCandidatesHasNothingToTune) {
   options_.open = [](const BackendOptions& options) { return open_backend(kReference, options); };
   expect_error(Code::kUnsupported, "nothing to tune on reference",
