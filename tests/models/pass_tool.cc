@@ -1,4 +1,5 @@
-// For the Python tests beside it: runs a model's passes on the CPU, from standard input to standard output.
+// For the Python tests beside it: runs a model's passes, from standard input to standard output.
+// The first two arguments are a device and a precision, and then comes one of these:
 //
 //   generate FOLDER SLOTS NEW_TOKENS   a line of token ids a source; for each token, as it is made, the
 //                                      source's index, the token and the logits
@@ -13,6 +14,7 @@
 #include "base/cpus.h"
 #include "kernels/include/devices.h"
 #include "models/model.h"
+#include "models/precision.h"
 
 namespace fuseline {
 namespace {
@@ -30,7 +32,7 @@ std::vector<Element> read(int64_t count) {
 }
 
 // Up to two sources join before each step, so that a batch has many places, and slots are used again.
-void generate(Backend& backend, const Generator& model, int slots, int new_tokens) {
+void generate(Backend& backend, DType type, const Generator& model, int slots, int new_tokens) {
   std::vector<std::vector<int32_t>> sources;
   CacheShape shape = model.cache;
   for (std::string line; std::getline(std::cin, line);) {
@@ -40,10 +42,9 @@ void generate(Backend& backend, const Generator& model, int slots, int new_token
   }
   shape.slots = slots;
   shape.new_tokens = new_tokens;
-  const auto cache = backend.reserve_cache(shape, DType::kF32);
-  const auto encode =
-      backend.prepare(model.encode, DType::kF32, {2 * shape.source_tokens, 2, 0, cache.get()});
-  const auto step = backend.prepare(model.step, DType::kF32, {slots, slots, 0, cache.get()});
+  const auto cache = backend.reserve_cache(shape, type);
+  const auto encode = backend.prepare(model.encode, type, {2 * shape.source_tokens, 2, 0, cache.get()});
+  const auto step = backend.prepare(model.step, type, {slots, slots, 0, cache.get()});
 
   std::vector<int> free_slots(slots);
   std::iota(free_slots.begin(), free_slots.end(), 0);
@@ -76,7 +77,7 @@ void generate(Backend& backend, const Generator& model, int slots, int new_token
 }
 
 // All in one batch.
-void convert_pictures(Backend& backend, const Autoencoder& model, bool encodes) {
+void convert_pictures(Backend& backend, DType type, const Autoencoder& model, bool encodes) {
   std::vector<Sequence> sequences;
   std::vector<float> input;
   Capacity capacity;
@@ -89,7 +90,7 @@ void convert_pictures(Backend& backend, const Autoencoder& model, bool encodes) 
     capacity.tokens += sequences.back().length;
     ++capacity.sequences;
   }
-  const auto program = backend.prepare(encodes ? model.encode : model.decode, DType::kF32, capacity);
+  const auto program = backend.prepare(encodes ? model.encode : model.decode, type, capacity);
   const std::array inputs{std::span<const float>(input)};
   backend.submit(*program, {.sequences = sequences, .inputs = inputs});
   std::span<const float> output = backend.wait().outputs[0];
@@ -110,13 +111,17 @@ void convert_pictures(Backend& backend, const Autoencoder& model, bool encodes) 
   }
 }
 
-void run(const std::vector<std::string>& words) {
-  const Model model = read_model(words.at(1));
-  const auto backend = open_backend({.kind = DeviceKind::kCpu}, {.threads = usable_cpus()});
+void run(const std::vector<std::string>& arguments) {
+  const Model model = read_model(arguments.at(3));
+  const auto backend =
+      open_backend(choose_devices(arguments[0]).devices.front(),
+                   {.threads = usable_cpus(), .cuda_kernels = cuda_kernels_of_environment()});
+  const DType type = choose_precision(arguments[1], backend->info());
+  const std::vector words(arguments.begin() + 2, arguments.end());
   if (words[0] == "generate" && model.generator) {
-    generate(*backend, *model.generator, std::stoi(words.at(2)), std::stoi(words.at(3)));
+    generate(*backend, type, *model.generator, std::stoi(words.at(2)), std::stoi(words.at(3)));
   } else if (words[0] != "generate" && model.autoencoder) {
-    convert_pictures(*backend, *model.autoencoder, words[0] == "encode");
+    convert_pictures(*backend, type, *model.autoencoder, words[0] == "encode");
   } else {
     fail(Code::kInvalidArgument, "the model cannot {}", words[0]);
   }

@@ -1,7 +1,5 @@
 """T5's two passes on the CPU give transformers' greedy tokens, and the same bits alone and in a crowd."""
 
-import json
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +7,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from pass_tool import generate
 
 PROMPTS = [
     "translate English to German: The ferry leaves at dawn, weather permitting.",
@@ -18,16 +17,6 @@ PROMPTS = [
     "Answer the question: what do bees make?",
     "The <extra_id_0> walks in <extra_id_1> park",
 ]
-
-
-def generate(bin_dir, folder, sources, slots, new_tokens):
-    """For each source, a record of each step."""
-    vocabulary = json.loads((folder / "config.json").read_text())["vocab_size"]
-    lines = "".join(" ".join(map(str, ids)) + "\n" for ids in sources)
-    command = [bin_dir / "pass_tool", "generate", folder, str(slots), str(new_tokens)]
-    reply = subprocess.run(command, input=lines.encode(), stdout=subprocess.PIPE, check=True).stdout
-    steps = np.frombuffer(reply, [("source", "i4"), ("token", "i4"), ("logits", "f4", vocabulary)])
-    return [steps[steps["source"] == i] for i in range(len(sources))]
 
 
 def check(bin_dir, folder, sources, new_tokens):

@@ -1,7 +1,5 @@
 """The autoencoder's two passes on the CPU, against diffusers in fp32."""
 
-import io
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +10,9 @@ from diffusers import AutoencoderKL
 from diffusers.image_processor import VaeImageProcessor
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+from pass_tool import convert, take
 from PIL import Image
 from sample_images import picture
-
-
-def run(bin_dir, verb, folder, inputs):
-    request = b"".join(b"%d %d\n" % size + array.tobytes() for size, array in inputs)
-    command = [bin_dir / "pass_tool", verb, folder]
-    return io.BytesIO(subprocess.run(command, input=request, stdout=subprocess.PIPE, check=True).stdout)
-
-
-def take(reply, like):
-    return np.frombuffer(reply.read(like.nbytes), like.dtype).reshape(like.shape)
 
 
 def assert_close(reply, expected):
@@ -47,7 +36,7 @@ def scale_of(config):
 def check(bin_dir, folder, model, pictures):
     shift, factor = scale_of(model.config)
     processor = VaeImageProcessor(do_resize=False)
-    reply = run(bin_dir, "encode", folder, [(each.size, np.asarray(each)) for each in pictures])
+    reply = convert(bin_dir, "encode", folder, [(each.size, np.asarray(each)) for each in pictures])
     latents = []
     for each in pictures:
         theirs = model.encode(processor.preprocess(each)).latent_dist
@@ -56,7 +45,7 @@ def check(bin_dir, folder, model, pictures):
         assert_close(reply, theirs.std[0] * factor)
     assert not reply.read()
 
-    reply = run(
+    reply = convert(
         bin_dir, "decode", folder, [((each.shape[2], each.shape[1]), each.numpy()) for each in latents]
     )
     for each in latents:
