@@ -108,9 +108,11 @@ double Race::duel(const Course& holder, const Course& challenger) {
 
   // The bin's shortest batch runs the same graph with some tiles idle, and must not pay for the win.
   load(first_);
+  run_batch(holder);  // A picture of a new size runs once without a graph.
   int wins = 0;
   for (int round = 0; round < kRounds / 2; ++round) wins += heat(round, holder, challenger) < 1 ? 1 : 0;
   load(holder.length);
+  run_batch(holder);
   return wins > kRounds / 4 ? ratios[kRounds / 2] : 1;
 }
 

@@ -1,9 +1,12 @@
 """fuseline.torch.attention against PyTorch's, with its gradients."""
 
+from contextlib import nullcontext
+
 import fuseline.torch as ft
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_kernels import (  # noqa: F401
     DEVICE,
     HAS_GPU,
@@ -18,9 +21,11 @@ from torch_kernels import (  # noqa: F401
 
 @pytest.fixture(autouse=True)
 def in_16_bits():
-    """For shapes that its fused kernels do not take, PyTorch would work in fp32 throughout."""
+    """For shapes that its fused kernels do not take, PyTorch would work in fp32 throughout. cuDNN would spend
+    half a second on each new shape."""
     torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
-    yield
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        yield
     torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(False)
 
 
@@ -30,7 +35,9 @@ def reference(q, k, v, attn_mask=None, window=None, is_causal=False, **settings)
         back = torch.arange(q.shape[-2], device=DEVICE)[:, None] - torch.arange(k.shape[-2], device=DEVICE)
         seen = (back.abs() < (window or torch.inf)) & ((back >= 0) | (not is_causal))
         attn_mask, is_causal = seen if attn_mask is None else seen & attn_mask, False
-    return F.scaled_dot_product_attention(q, k, v, attn_mask, is_causal=is_causal, **settings)
+    # On a GPU its fused kernels scale the minus infinity that they mask with.
+    with sdpa_kernel(SDPBackend.MATH) if HAS_GPU and settings.get("scale", 1) <= 0 else nullcontext():
+        return F.scaled_dot_product_attention(q, k, v, attn_mask, is_causal=is_causal, **settings)
 
 
 def check(q, k, v, layout=None, gradients=True, **settings):
@@ -96,9 +103,13 @@ def test_many_tiles(dtype, size, queries, keys):
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="too long for the emulator")
-@pytest.mark.parametrize(("size", "length"), [(40, 4097), (128, 4097), (160, 4097), (64, 36864)])
-def test_long_sequences(size, length):
-    check(*normal(3, 1, 1, length, size), gradients=size <= 128)
+@pytest.mark.parametrize("size", [40, 128, 160])
+def test_long_sequences(size):
+    """A whole square of the longest would take the reference 44 GB."""
+    q, k, v = normal(3, 1, 1, 36864, size)
+    for queries, keys in [(4097, 4097), (36864, 300), (256, 36864)]:
+        check(q[:, :, -queries:], k[:, :, -keys:], v[:, :, -keys:], gradients=size <= 128)
+    assert torch.equal(ft.attention(q, k, v)[:, :, -256:], ft.attention(q[:, :, -256:], k, v))
 
 
 def test_a_window_may_leave_whole_tiles_no_key():
