@@ -56,26 +56,26 @@ __device__ __forceinline__ void for_own_rows(const GroupNormArgs& args, const Sl
   }
 }
 
-// Sums are taken from a group's first number in the slab, so that a large mean does not cancel.
+// A value for each column of each team. Neighbouring threads have neighbouring banks.
+struct ColumnTable {
+  float2 values[kVector][kThreads];
+
+  __device__ float2& of_first_team(int column) { return values[column % kVector][column / kVector]; }
+};
+
+// Sums are taken from a column's first number in the slab, so that a large mean does not cancel.
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     measure_kernel(const __grid_constant__ GroupNormArgs args, const Slabs slabs) {
-  __shared__ float2 sums[kWidestGroupNorm];  // [teams, width * kVector]
+  __shared__ ColumnTable table;
+  __shared__ uint4 first_row[kThreads];
   const int slab = blockIdx.x, size = args.in.columns / args.groups;
-  const auto origin_of = [&](int group) {
-    const auto* row =
-        reinterpret_cast<const uint16_t*>(vector_at(args.in, slabs.first_row(slab, args.rows), 0));
-    float first[kVector];
-    unpack<T>(uint4{load_fresh(row + group * size)}, first);
-    return first[0];
-  };
   wait_for_previous_kernel();
-  float origins[kVector];
+  const uint4 first = load_fresh(vector_at(args.in, slabs.first_row(slab, args.rows), slabs.own_column()));
   float2 own[kVector] = {};
-#pragma unroll
-  for (int i = 0; i < kVector; ++i)
-    origins[i] = origin_of(min((slabs.own_column() + i) / size, args.groups - 1));
   for_own_rows<T>(args, slabs, slab, [&](int /*row*/, const float (&values)[kVector]) {
+    float origins[kVector];
+    unpack<T>(first, origins);
 #pragma unroll
     for (int i = 0; i < kVector; ++i) {
       const float offset = values[i] - origins[i];
@@ -83,20 +83,34 @@ __global__ void __launch_bounds__(kThreads)
     }
   });
   let_next_kernel_start();
+  first_row[threadIdx.x] = first;
 #pragma unroll
-  for (int i = 0; i < kVector; ++i) sums[threadIdx.x * kVector + i] = own[i];
+  for (int i = 0; i < kVector; ++i) table.values[i][threadIdx.x] = own[i];
   sync_block();
-  const float count = 1.0F * size * slabs.rows_of(slab, args.rows);
-  for (int group = threadIdx.x / kLanes; group < args.groups; group += kThreads / kLanes) {
+
+  // Each column's mean and sum of squared deviations.
+  const float rows = slabs.rows_of(slab, args.rows);
+  for (int place = threadIdx.x; place < kVector * slabs.width; place += kThreads) {
+    const int i = place / slabs.width, vector = place % slabs.width;
     float offsets = 0, squares = 0;
-    for (int i = threadIdx.x % kLanes; i < size * slabs.teams(); i += kLanes) {
-      const float2 part = sums[i / size * slabs.width * kVector + group * size + i % size];
-      offsets += part.x, squares += part.y;
-    }
-    offsets = lane_sum(offsets), squares = lane_sum(squares);
-    const float offset = offsets / count;
-    if (threadIdx.x % kLanes == 0)
-      *moments_of(args, slabs, group, slab) = {origin_of(group) + offset, fmaf(-offset, offsets, squares)};
+    for (int thread = vector; thread < slabs.teams() * slabs.width; thread += slabs.width)
+      offsets += table.values[i][thread].x, squares += table.values[i][thread].y;
+    const float origin = static_cast<float>(reinterpret_cast<const T*>(first_row + vector)[i]);
+    table.values[i][vector] = {origin + offsets / rows, fmaf(-offsets / rows, offsets, squares)};
+  }
+  sync_block();
+
+  for (int group = threadIdx.x / kLanes; group < args.groups; group += kThreads / kLanes) {
+    const auto sum_over_columns = [&](auto term) {
+      float sum = 0;
+      for (int i = threadIdx.x % kLanes; i < size; i += kLanes)
+        sum += term(table.of_first_team(group * size + i));
+      return lane_sum(sum);
+    };
+    const float mean = sum_over_columns([](float2 column) { return column.x; }) / size;
+    const float squares = sum_over_columns(
+        [&](float2 column) { return fmaf(rows * (column.x - mean), column.x - mean, column.y); });
+    if (threadIdx.x % kLanes == 0) *moments_of(args, slabs, group, slab) = {mean, squares};
   }
 }
 
@@ -107,8 +121,8 @@ __global__ void merge_kernel(const __grid_constant__ GroupNormArgs args, const S
   wait_for_previous_kernel();
   const int group = blockIdx.x, size = args.in.columns / args.groups;
   const auto slab_of = [](int i) { return static_cast<int>(i * kLanes + threadIdx.x); };
-  const auto share_of = [&](int i) {
-    return 1.0F * max(slabs.rows_of(min(slab_of(i), slabs.count), args.rows), 0) / args.rows;
+  const auto share_of = [&, a_row = 1.0F / args.rows](int i) {
+    return a_row * max(slabs.rows_of(min(slab_of(i), slabs.count), args.rows), 0);
   };
   const float origin = load_fresh(moments_of(args, slabs, group, 0)).x;
   float2 parts[kOwn];
@@ -137,11 +151,15 @@ __global__ void merge_kernel(const __grid_constant__ GroupNormArgs args, const S
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     apply_kernel(const __grid_constant__ GroupNormArgs args, const Slabs slabs) {
+  // If each thread read its own, they would all queue at the same few lines of the L2 cache.
+  __shared__ ColumnTable table;
   wait_for_previous_kernel();
+  for (int column = threadIdx.x; column < slabs.width * kVector; column += kThreads)
+    table.of_first_team(column) = load_fresh(affine_of(args, min(column, args.in.columns - 1)));
+  sync_block();
   float2 affine[kVector];
 #pragma unroll
-  for (int i = 0; i < kVector; ++i)
-    affine[i] = load_fresh(affine_of(args, min(slabs.own_column() + i, args.in.columns - 1)));
+  for (int i = 0; i < kVector; ++i) affine[i] = table.of_first_team(slabs.own_column() + i);
   for_own_rows<T>(args, slabs, slabs.count - 1 - blockIdx.x, [&](int row, float (&values)[kVector]) {
 #pragma unroll
     for (int i = 0; i < kVector; ++i) values[i] = fmaf(values[i], affine[i].x, affine[i].y);
