@@ -14,6 +14,7 @@ from ._tensors import (
     NARROW,
     address,
     gpu_of,
+    is_aligned,
     require,
     require_broadcast,
     require_dims,
@@ -131,8 +132,8 @@ def _strides(tensor: Tensor) -> list[int]:
 
 def _aligned(heads: Tensor) -> Tensor:
     batch, head, row, column = _strides(heads)
-    is_aligned = (batch | head | row) % _STEP == 0 and heads.const_data_ptr() % ALIGNMENT == 0
-    if is_aligned and column == 1 and row <= _LONGEST_ROW_STRIDE:
+    rows_are_aligned = (batch | head | row) % _STEP == 0 and is_aligned(heads)
+    if rows_are_aligned and column == 1 and row <= _LONGEST_ROW_STRIDE:
         return heads
     return heads.clone(memory_format=torch.contiguous_format)
 

@@ -71,15 +71,26 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
+def _start(tensor: Tensor) -> int:
+    """To PyTorch `data_ptr` is a write, after which a weight would be packed again."""
+    if hasattr(tensor, "const_data_ptr"):
+        return tensor.const_data_ptr()
+    return torch._C._data_address(tensor) + int(tensor.storage_offset()) * tensor.itemsize  # Older versions.
+
+
 def address(tensor: Tensor | None) -> int | None:
-    """For reading. To PyTorch `data_ptr` is a write, after which a weight would be packed again."""
-    return None if tensor is None else tensor.const_data_ptr()
+    """For reading."""
+    return None if tensor is None else _start(tensor)
+
+
+def is_aligned(tensor: Tensor) -> bool:
+    return _start(tensor) % ALIGNMENT == 0
 
 
 def _has_room(tensor: Tensor, elements: int) -> bool:
     """Whether it starts at a multiple of 16 bytes, with this many elements of memory from there."""
     end = (tensor.storage_offset() + elements) * tensor.itemsize
-    return tensor.const_data_ptr() % ALIGNMENT == 0 and end <= tensor.untyped_storage().nbytes()
+    return is_aligned(tensor) and end <= tensor.untyped_storage().nbytes()
 
 
 def floats(vector: Tensor | None, step: int = 1) -> Tensor | None:
