@@ -65,7 +65,7 @@ __device__ __forceinline__ void feed(const Maps& maps, const FuselineAttention& 
       shared.logs[ring.stage][i * kLanes + lane] = statistics[i].x;
       shared.sums[ring.stage][i * kLanes + lane] = statistics[i].y;
     }
-    __syncwarp();
+    if constexpr (!kOfQueries) ring.full().arrive();
     if (elect()) {
       ring.full().arrive_expecting(sizeof shared.streamed[0]);
 #pragma unroll
@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int warp = uniform(threadIdx.x / kLanes);
   if (warp == 0) {
     if (threadIdx.x == 0) shared.has_kept().init(1);
-    shared.ring().init(1, kWorkingWarps);
+    shared.ring().init(kOfQueries ? 1 : 1 + kLanes, kWorkingWarps);
   }
   __syncthreads();
   if (warp < kWorkingWarps) {
