@@ -64,6 +64,18 @@ def test_a_change_is_seen_and_packed_once(change, launches):
     )
 
 
+@torch.no_grad()
+def test_any_optimizer_s_step_counts_as_a_write_to_its_parameters(launches):
+    own, other, x = new_layer(), new_layer(), normal(3, 16)
+    ft.optimize(torch.nn.ModuleList([own, other]))
+    launches.clear()
+    torch.optim.SGD(
+        [*own.parameters(), torch.eye(2).to_sparse()]
+    ).step()  # With no gradient it writes nothing.
+    own(x), other(x)
+    assert launches == ["pack_weights", "linear", "linear"]
+
+
 @torch.inference_mode()
 def test_a_change_to_an_inference_tensor_is_seen():
     layer, x = new_layer(), normal(3, 16)

@@ -10,7 +10,6 @@ from torch import Tensor
 from . import _library, _structs
 from ._structs import INT32_MAX, TYPES
 from ._tensors import (
-    ALIGNMENT,
     NARROW,
     address,
     gpu_of,

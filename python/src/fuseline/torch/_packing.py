@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from . import _library, _structs
 from ._structs import TYPES
@@ -111,6 +112,19 @@ def _last_write(tensor: Tensor) -> object:
         with contextlib.suppress(RuntimeError), torch.no_grad():
             torch._lazy_clone(tensor)
     return _writes[storage]
+
+
+def _note_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """On a GPU, a fused optimizer's writes neither raise a version nor end that state."""
+    if torch.compiler.is_compiling() or not _writes:
+        return
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            with contextlib.suppress(RuntimeError):  # A sparse or sharded one has no storage.
+                _writes.pop(parameter.untyped_storage(), None)
+
+
+register_optimizer_step_post_hook(_note_step)
 
 
 def _stamp(weight: Tensor, bias: Tensor | None, frozen: bool) -> object:
