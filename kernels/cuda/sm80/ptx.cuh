@@ -31,8 +31,8 @@ __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-// For a block of one warpgroup. Unlike `__syncthreads`, warps may come to it from different places.
-__device__ __forceinline__ void sync_warps() { asm volatile("bar.sync 1, %0;" ::"n"(kWarpgroup) : "memory"); }
+// For warps that come to it from different places, which `__syncthreads` and `bar.sync` do not allow.
+__device__ __forceinline__ void sync_warps() { asm volatile("barrier.sync 1;" ::: "memory"); }
 
 __device__ __forceinline__ void clear_byte(uint32_t at) {
   asm volatile("st.shared.u8 [%0], 0;" ::"r"(at) : "memory");
