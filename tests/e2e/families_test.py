@@ -6,22 +6,20 @@ also on that, in fp16 and bf16. FUSELINE_TEST_DEVICE names one --device to test 
 
 import os
 import random
-from pathlib import Path
 
 import family_checkpoints as checkpoints
 import family_references as reference
 import numpy as np
 import pytest
 import torch
+from devices import HAS_NVIDIA_GPU
 from family_tokenizers import SENTENCES
 from random_checkpoints import check_16_bit_errors
 from sample_images import encoded, picture
 from serving import Server, assert_same_bits_in_any_batch, cosines
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-DEVICES = os.environ.get(
-    "FUSELINE_TEST_DEVICE", "cpu cuda" if Path("/dev/nvidiactl").exists() else "cpu"
-).split()
+DEVICES = os.environ.get("FUSELINE_TEST_DEVICE", "cpu cuda" if HAS_NVIDIA_GPU else "cpu").split()
 TARGETS = [(d, precision) for d in DEVICES for precision in (["fp32"] if d == "cpu" else ["fp16", "bf16"])]
 # A ratio of two errors needs many results to be steady.
 COUNT = 12 if DEVICES == ["cpu"] else 64

@@ -4,10 +4,10 @@ It takes the variables of gpu_test.py.
 """
 
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
+from devices import DEVICE, needs_device
 from precision_checks import (
     EVERY_LAYER,
     FAMILIES,
@@ -20,10 +20,8 @@ from precision_checks import (
 )
 from serving import MINILM, Server, assert_same_bits_in_any_batch, cosines
 
-if "FUSELINE_TEST_DEVICE" not in os.environ and not Path("/dev/nvidiactl").exists():
-    pytestmark = pytest.mark.skip(reason="there is no NVIDIA GPU: /dev/nvidiactl does not exist")
+pytestmark = needs_device
 
-DEVICE = os.environ.get("FUSELINE_TEST_DEVICE", "cuda")
 MINILM_SOURCE = f"minilm={os.environ.get('FUSELINE_TEST_MINILM') or MINILM}"
 
 

@@ -6,11 +6,9 @@ FUSELINE_TEST_WRAPPER  a command to start each server under, such as "compute-sa
 """
 
 import collections
-import copy
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +17,8 @@ import safetensors.torch
 import task_checkpoints
 import torch
 import transformers
+from devices import DEVICE, ON_GPU, needs_device
+from random_checkpoints import DTYPES, TORCH_DEVICE
 from sample_images import encoded, half_a_jpeg, odd_images, picture, pixel_values
 from serving import (
     MINILM,
@@ -31,14 +31,9 @@ from serving import (
     wait_until,
 )
 
-if "FUSELINE_TEST_DEVICE" not in os.environ and not Path("/dev/nvidiactl").exists():
-    pytestmark = pytest.mark.skip(reason="there is no NVIDIA GPU: /dev/nvidiactl does not exist")
+pytestmark = needs_device
 
-DEVICE = os.environ.get("FUSELINE_TEST_DEVICE", "cuda")
-ON_GPU = DEVICE.startswith("cuda")
 SIZES = random_checkpoints.BASE if ON_GPU else random_checkpoints.TINY
-TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 MINILM_SOURCE = os.environ.get("FUSELINE_TEST_MINILM") or MINILM
 NAN_TOKEN = 1999
 LONG = "It was a long way to the lighthouse, and nobody had brought a map. " * 20
@@ -186,11 +181,7 @@ def test_a_t5_that_overflows_fp16_is_finite_and_matches(program, tmp_path):
 
 
 def check_errors(what, ours, model, forward, precision):
-    with torch.inference_mode():
-        exact, theirs = (
-            forward(copy.deepcopy(model).to(TORCH_DEVICE, dtype)).double().cpu().numpy()
-            for dtype in (torch.float32, DTYPES[precision])
-        )
+    exact, theirs = random_checkpoints.exact_and_narrow(model, forward, precision)
     random_checkpoints.check_16_bit_errors(f"{what}, {precision}", ours, exact, theirs)
 
 

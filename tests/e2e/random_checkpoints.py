@@ -4,6 +4,7 @@ A freshly initialised model has zero biases, unit gains and flat attention, so a
 them would pass. Here every parameter is random, attention is peaked, and a few channels are outliers.
 """
 
+import copy
 import json
 import re
 import string
@@ -15,6 +16,8 @@ import transformers
 
 BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
 TINY = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 256}
+TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 VOCABULARY_SIZE = 2000
 OUTLIERS = [5, 77, 100]
 # The ends of modules' names, in every family.
@@ -70,6 +73,26 @@ def randomise(model):
         if module.bias is not None:
             module.bias[OUTLIERS] += torch.tensor([8.0, -12.0, 6.0])
     return model.eval()
+
+
+@torch.no_grad()
+def randomise_vae(model, peak):
+    for name, parameter in model.named_parameters():
+        if parameter.dim() == 1:
+            parameter.normal_(name.endswith("weight"), 0.2)
+        else:
+            fill(parameter, peak if "to_q" in name else 1)
+
+
+def exact_and_narrow(model, forward, precision):
+    """`forward` of a copy of the model in fp32, and of one in 16 bits."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It spends half a second on each new shape.
+    with torch.inference_mode():
+        return [
+            forward(copy.deepcopy(model).to(TORCH_DEVICE, dtype)).float().cpu().numpy()
+            for dtype in (torch.float32, DTYPES[precision])
+        ]
 
 
 def check_16_bit_errors(what, ours, exact, theirs):

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
+from devices import needs_gpu
 from serving import Server, run_to_end
 
 BUILT_IN = Path(__file__).resolve().parents[2] / "kernels" / "tuning" / "built_in.txt"
-needs_gpu = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="there is no NVIDIA GPU")
 
 
 @pytest.fixture

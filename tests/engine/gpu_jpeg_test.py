@@ -5,16 +5,14 @@ import io
 import itertools
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+from devices import needs_gpu
 from PIL import ExifTags, Image, ImageOps
 
-pytestmark = pytest.mark.skipif(
-    not Path("/dev/nvidiactl").exists(), reason="there is no NVIDIA GPU: /dev/nvidiactl does not exist"
-)
+pytestmark = needs_gpu
 
 
 class Resize(NamedTuple):

@@ -3,32 +3,25 @@
 FUSELINE_TEST_DEVICE names the device to test (default cuda). With cpu, smaller models run in fp32.
 """
 
-import copy
 import io
-import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from devices import DEVICE, ON_GPU, needs_device
 from diffusers import AutoencoderKL
 from diffusers.image_processor import VaeImageProcessor
 from family_tokenizers import write_tokenizer
 from pass_tool import convert, generate, take
 from PIL import Image
-from random_checkpoints import check_16_bit_errors
+from random_checkpoints import DTYPES, TORCH_DEVICE, check_16_bit_errors, exact_and_narrow, randomise_vae
 from sample_images import encoded, picture
 from serving import Server
 
-if "FUSELINE_TEST_DEVICE" not in os.environ and not Path("/dev/nvidiactl").exists():
-    pytestmark = pytest.mark.skip(reason="there is no NVIDIA GPU: /dev/nvidiactl does not exist")
+pytestmark = needs_device
 
-DEVICE = os.environ.get("FUSELINE_TEST_DEVICE", "cuda")
-ON_GPU = DEVICE.startswith("cuda")
-TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 STEPS = 140 if ON_GPU else 20  # Past the last position bucket.
 T5_SHAPES = {
     "t5-small": {},
@@ -45,16 +38,6 @@ SIZES = [(768, 1024), (200, 136)] if ON_GPU else [(48, 64)]
 
 def where(precision):
     return DEVICE, precision if ON_GPU else "fp32"
-
-
-def exact_and_narrow(model, forward, precision):
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cuda.enable_cudnn_sdp(False)  # It spends half a second on each new shape.
-    with torch.inference_mode():
-        return [
-            forward(copy.deepcopy(model).to(TORCH_DEVICE, dtype)).float().cpu().numpy()
-            for dtype in (torch.float32, DTYPES[precision])
-        ]
 
 
 @pytest.fixture(scope="module", params=T5_SHAPES)
@@ -143,12 +126,7 @@ def vae(tmp_path_factory):
     model = AutoencoderKL(
         block_out_channels=[128, 256, 512, 512], layers_per_block=2, scaling_factor=1, **types
     )
-    with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            if parameter.dim() == 1:
-                parameter.normal_(name.endswith("weight"), 0.2)
-            else:
-                parameter.normal_(0, (3 if "to_q" in name else 1) * parameter[0].numel() ** -0.5)
+    randomise_vae(model, peak=3)
     model.save_pretrained(folder)
     return folder, model.eval()
 

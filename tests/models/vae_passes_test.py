@@ -12,6 +12,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 from pass_tool import convert, take
 from PIL import Image
+from random_checkpoints import randomise_vae
 from sample_images import picture
 
 
@@ -99,12 +100,7 @@ def test_random_weights(bin_dir, tmp_path, settings, saving):
     torch.manual_seed(0)
     types = {"down_block_types": ["DownEncoderBlock2D"] * 3, "up_block_types": ["UpDecoderBlock2D"] * 3}
     model = AutoencoderKL(block_out_channels=[8, 32, 48], norm_num_groups=4, **types, **settings)
-    with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            if parameter.dim() == 1:
-                parameter.normal_(name.endswith("weight"), 0.2)
-            else:
-                parameter.normal_(0, (2 if "to_q" in name else 1) * parameter[0].numel() ** -0.5)
+    randomise_vae(model, peak=2)
     (model.half() if "variant" in saving else model).save_pretrained(tmp_path / "vae", **saving)
     if not saving:
         give_attention_its_old_names(tmp_path / "vae/diffusion_pytorch_model.safetensors")
