@@ -64,6 +64,7 @@ struct AttentionArgs {
   int bias_reach = 0;
   const AttentionTile* tiles = nullptr;  // Sorted by `keys`, so that blocks can share them evenly.
   LiveCount tile_count;
+  uint32_t* claims = nullptr;  // A counter by which blocks may share out the tiles. It is 0 before and after.
 };
 
 // On the launch's path.

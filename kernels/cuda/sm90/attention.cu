@@ -19,10 +19,14 @@ struct PackedWalk {
   unsigned across = ceil_div(args.heads, Shape::kHeadsAnItem);
   int tiles = *args.tile_count.live;
 
-  __device__ int count() const { return ceil_div(tiles * across - blockIdx.x, gridDim.x); }
-  __device__ Item item(int index) const {
-    const unsigned place = blockIdx.x + index * gridDim.x;
+  __device__ unsigned count() const { return tiles * across; }
+  __device__ Item item(unsigned place) const {
     return {args.tiles[place / across], static_cast<int>(place % across) * Shape::kHeadsAnItem};
+  }
+  // Blocks take what is left in order. With fixed shares they drift apart, and take up to a tenth longer.
+  // Each item is followed by one claim, so the last of them wraps the counter round to 0.
+  __device__ unsigned place_after(unsigned /*place*/) const {
+    return gridDim.x + (count() > gridDim.x ? atomicInc(args.claims, count() - 1) : 0);
   }
   __device__ bool is_ragged() const { return gpu::is_ragged(args.tiles, tiles); }
   __device__ bool has_head(int head) const { return head < args.heads; }

@@ -1,8 +1,8 @@
 // Persistent blocks. One thread loads queries, keys and values ahead through TMA, across the ends of tiles.
 // With two or four warpgroups on a multiprocessor, one's softmax runs under another's products.
 //
-// A `Walk` knows the op. It deals out a block's items, each a tile and one or two of its heads, and it loads,
-// masks and stores them.
+// A `Walk` knows the op. It numbers the items, each a tile and one or two of its heads, says which a block
+// takes next, and loads, masks and stores them.
 #pragma once
 
 #include <algorithm>
@@ -20,22 +20,22 @@ __device__ __forceinline__ void feed(const AttentionMaps& maps, const Walk& walk
                                      Ring queries, Ring keys, bool backwards) {
   using Shape = typename Walk::Shape;
   const uint32_t shared = shared_address(memory);
-  const int count = walk.count();
-  // Short sequences wait for memory and long ones for arithmetic, so a multiprocessor's two blocks start at
-  // opposite ends of a ragged list.
-  if (blockIdx.x >= gridDim.x / 2 && walk.is_ragged()) backwards = !backwards;
-  const auto item_at = [&](int index) {
-    return index < count ? walk.item(backwards ? count - 1 - index : index) : Item{};
+  const unsigned count = walk.count();
+  // Of a ragged list the longest go first, so that no multiprocessor ends on one of them alone.
+  if (count > 0 && walk.is_ragged()) backwards = true;
+  const auto item_at = [&](unsigned place) {
+    return place < count ? walk.item(backwards ? count - 1 - place : place) : Item{};
   };
-  Item next = item_at(0);
+  unsigned place = blockIdx.x;
+  Item item = item_at(place);
   wait_for_previous_kernel();
-  for (int index = 0; index < count; ++index, queries.advance()) {
-    const auto [tile, head] = next;
-    next = item_at(index + 1);
+  for (;; queries.advance(), place = walk.place_after(place), item = item_at(place)) {
+    const auto [tile, head] = item;
     const int key_head = walk.key_head(head);
 
     queries.wait_until_empty();
-    reinterpret_cast<Item*>(memory + Shape::kItemsAt)[queries.stage] = {tile, head};
+    reinterpret_cast<Item*>(memory + Shape::kItemsAt)[queries.stage] = item;
+    if (tile.queries == 0) return queries.full().arrive();
     queries.full().arrive_expecting(Shape::kQueryBytes);
     walk.template load<true>(shared + queries.stage * Shape::kQueryBytes, maps.q, head, tile.first_query,
                              tile.queries, queries.full());
@@ -76,13 +76,14 @@ __device__ __forceinline__ void attend(const Walk& walk, const uint8_t* memory, 
   };
 
   // Its writes follow loads that the feeding thread starts only after the previous kernel has ended.
-  for (int items = walk.count(); items > 0; --items, queries.advance()) {
+  for (;; queries.advance()) {
     queries.wait_until_full();
     const Item work = reinterpret_cast<const Item*>(memory + Shape::kItemsAt)[queries.stage];
     const int head = uniform(work.first_head) + (kTwoHeads ? warpgroup : 0);
     const int key_count = uniform(work.tile.keys);
     const int query_count = uniform(work.tile.queries);
     const int first_query = uniform(work.tile.first_query);
+    if (query_count == 0) return;
     if (group_row >= query_count || !walk.has_head(head)) {
       for (int key = 0; key < key_count; key += kKeysABlock, keys.advance()) {
         keys.wait_until_full();

@@ -9,7 +9,7 @@ namespace fuseline::gpu::sm90 {
 
 constexpr int kAttendingWarps = 8;
 
-// Travels with its queries.
+// Travels with its queries. A block's last is one with no queries, which says that there is no more work.
 struct Item {
   AttentionTile tile;
   int first_head;

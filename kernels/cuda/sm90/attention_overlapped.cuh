@@ -102,9 +102,10 @@ __device__ __forceinline__ void attend_overlapped(const Walk& walk, const uint8_
   const auto own_values = [&] { return full(values).plus(half * (Shape::kKeyBytes / 2)); };
 
   if (warpgroup == 1) hand_over();
-  for (int items = walk.count(); items > 0; --items, queries.advance()) {
+  for (;; queries.advance()) {
     queries.wait_until_full();
     const Item work = reinterpret_cast<const Item*>(memory + Shape::kItemsAt)[queries.stage];
+    if (uniform(work.tile.queries) == 0) break;
     const int head = uniform(work.first_head), key_count = uniform(work.tile.keys);
     const Range rows = Range{uniform(work.tile.first_query), uniform(work.tile.queries)}.from(warp_row);
     const Operand q = Operand::at(shared + queries.stage * Shape::kQueryBytes)

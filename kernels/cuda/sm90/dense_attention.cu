@@ -16,15 +16,17 @@ struct DenseWalk {
   const Args& op;
 
   __device__ unsigned tiles() const { return ceil_div<unsigned>(op.queries, Shape::kQueries); }
-  __device__ int count() const { return ceil_div(op.batch * op.heads * tiles() - blockIdx.x, gridDim.x); }
+  __device__ unsigned count() const { return op.batch * op.heads * tiles(); }
   // Each head starts a tile further on, or a block might get only the longest tiles of a causal mask.
-  __device__ Item item(int index) const {
-    const unsigned place = blockIdx.x + index * gridDim.x, head = place / tiles();
+  __device__ Item item(unsigned place) const {
+    const unsigned head = place / tiles();
     const int first = (place + head) % tiles() * Shape::kQueries;
     const Range queries = {first, min(op.queries - first, Shape::kQueries)};
     const Range keys = in_reach(queries, window().before, window().after, op.keys);
     return {{queries.first, queries.count, keys.first, keys.count}, static_cast<int>(head)};
   }
+  // In fixed shares, as the caller lends no memory for a counter.
+  __device__ static unsigned place_after(unsigned place) { return place + gridDim.x; }
   __device__ static bool is_ragged() { return false; }
   __device__ static bool has_head(int /*head*/) { return true; }
   __device__ int key_head(int head) const { return head / (op.heads / op.key_heads); }

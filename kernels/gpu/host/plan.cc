@@ -251,7 +251,8 @@ class Planner {
                          .bias = bias,
                          .bias_reach = bias_reach,
                          .tiles = frame.layout.tiles(frame.batch, list),
-                         .tile_count = frame.layout.tile_count(frame.batch, list)});
+                         .tile_count = frame.layout.tile_count(frame.batch, list),
+                         .claims = frame.layout.claims(frame.batch)});
     });
   }
 

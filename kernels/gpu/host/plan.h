@@ -15,7 +15,7 @@ namespace fuseline::gpu {
 // The addresses and bounds that one graph is captured with.
 struct Frame {
   const BatchLayout& layout;
-  const std::byte* batch = nullptr;
+  std::byte* batch = nullptr;
   std::byte* arena = nullptr;
   float* results = nullptr;
   const BatchShape* shape = nullptr;  // Only for a plan that depends on it.

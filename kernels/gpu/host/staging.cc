@@ -66,6 +66,7 @@ BatchLayout::BatchLayout(const BatchRules& rules, const std::vector<Tiling>& til
   const auto place = [&](size_t bytes) { return std::exchange(end, round_up(end + bytes, kPartAlignment)); };
   place((rules.kinds_of_rows() + tilings.size()) * sizeof(int32_t));
   for (const Tiling& tiling : tilings) tiles_at_.push_back(place(most_tiles(tiling) * sizeof(AttentionTile)));
+  claims_at_ = place(sizeof(uint32_t));
   sequences_at_ = place(sequences_ * sizeof(SequenceEntry));
   tokens_at_ = place(rules.takes_places() ? tokens_ * sizeof(TokenEntry) : 0);
   seats_at_ = place(rules.uses_cache() ? tokens_ * sizeof(SeatEntry) : 0);
@@ -105,6 +106,7 @@ size_t BatchLayout::write(const Batch& batch, const BatchShape& shape, std::byte
   for (size_t i = 0; i < tilings_.size(); ++i) {
     counts[rules_.kinds_of_rows() + i] = write_tiles(shape, tilings_[i], at<AttentionTile>(to, tiles_at_[i]));
   }
+  *claims(to) = 0;
 
   const auto& resize = rules_.resize();
   if (!resize) return pixels_at_;
@@ -122,6 +124,8 @@ LiveCount BatchLayout::tile_count(const std::byte* base, size_t tiling) const {
 const AttentionTile* BatchLayout::tiles(const std::byte* base, size_t tiling) const {
   return at<AttentionTile>(base, tiles_at_[tiling]);
 }
+
+uint32_t* BatchLayout::claims(std::byte* base) const { return at<uint32_t>(base, claims_at_); }
 
 const SequenceEntry* BatchLayout::sequences(const std::byte* base) const {
   return at<SequenceEntry>(base, sequences_at_);

@@ -38,6 +38,7 @@ class BatchLayout {
   LiveCount rows(const std::byte* base, Rows kind) const;
   LiveCount tile_count(const std::byte* base, size_t tiling) const;
   const AttentionTile* tiles(const std::byte* base, size_t tiling) const;
+  uint32_t* claims(std::byte* base) const;  // The only part that kernels write.
   const SequenceEntry* sequences(const std::byte* base) const;
   const TokenEntry* tokens(const std::byte* base) const;
   const SeatEntry* seats(const std::byte* base) const;
@@ -52,6 +53,7 @@ class BatchLayout {
   int sequences_;
   // Offsets in bytes. The counts come first: each kind of rows, and each tiling's tiles.
   std::vector<size_t> tiles_at_;
+  size_t claims_at_ = 0;
   size_t sequences_at_ = 0;
   size_t tokens_at_ = 0;
   size_t seats_at_ = 0;

@@ -151,8 +151,9 @@ TEST(BatchLayoutTest, ListsEveryQueryOnceWithTheShortestSequencesFirst) {
   const BatchLayout layout(rules, tilings, 512);
   const std::vector<Sequence> sequences = {{.length = 130}, {.length = 5}};
   const Batch batch = {.sequences = sequences};
-  std::vector<std::byte> block(layout.most_bytes());
+  std::vector<std::byte> block(layout.most_bytes(), std::byte{0xff});
   ASSERT_LE(layout.write(batch, rules.check(batch), block.data()), block.size());
+  EXPECT_EQ(*layout.claims(block.data()), 0);
 
   using Tiles = std::vector<std::array<int, 4>>;
   const auto tiles = [&](size_t tiling) {
