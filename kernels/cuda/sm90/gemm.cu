@@ -9,17 +9,19 @@ template <Finish kFinish, int... kParameters>
 using Tile = GemmShape<Operands::kHalves, kFinish, kParameters...>;
 
 template <Finish kFinish, typename... More>
-constexpr auto kUsual = run_chosen<Tile<kFinish, 64, 64, 1, 1>, Tile<kFinish, 64, 128, 1, 1>,
-                                   Tile<kFinish, 128, 128, 2, 2>, Tile<kFinish, 128, 192, 2, 2>, More...>;
+void run_usual(const Launch& launch, const GemmArgs& args) {
+  run_chosen<Tile<kFinish, 64, 64, 1, 1>, Tile<kFinish, 64, 128, 1, 1>, Tile<kFinish, 128, 128, 2, 2>,
+             Tile<kFinish, 128, 192, 2, 2>, More...>(launch, args);
+}
 
 }  // namespace
 
 void gemm(const Launch& launch, const GemmArgs& args) {
   if (args.out_bytes) return run_to_bytes<Operands::kHalves>(launch, args);
-  if (args.gated) return kUsual<Finish::kGated>(launch, args);
+  if (args.gated) return run_usual<Finish::kGated>(launch, args);
   if (args.rotary.head_size > 0)
-    return kUsual<Finish::kRotary, Tile<Finish::kRotary, 64, 256, 2, 2>>(launch, args);
-  kUsual<Finish::kPlain>(launch, args);
+    return run_usual<Finish::kRotary, Tile<Finish::kRotary, 64, 256, 2, 2>>(launch, args);
+  run_usual<Finish::kPlain>(launch, args);
 }
 
 }  // namespace fuseline::gpu::sm90

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <string>
-#include <tuple>
 
 #include "kernels/cuda/paths.h"
 #include "kernels/cuda/sm90/gemm_kernel.cuh"
@@ -68,9 +67,8 @@ double cost(const Launch& launch, const typename Shape::Args& args) {
   return start + waves * Shape::Input::depth(args) * stage + kArea / 8;
 }
 
-template <typename... Shapes>
-void run_chosen(const Launch& launch,
-                const typename std::tuple_element_t<0, std::tuple<Shapes...>>::Args& args) {
+template <typename... Shapes, typename Args>
+void run_chosen(const Launch& launch, const Args& args) {
   const std::array candidates = {tuning::Candidate{
       std::to_string(Shapes::kRows) + 'x' + std::to_string(Shapes::kColumns), cost<Shapes>(launch, args)}...};
   std::array{run<Shapes>...}[launch.choose(gemm_question(args), candidates)](launch, args);
