@@ -2,6 +2,7 @@
 // large one does not run from the L2 cache. It has no outputs, which would be widened to fp32.
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -117,13 +118,14 @@ void measure_picture(BenchSuite& suite, Normals& normals, const std::string& nam
 }
 
 void measure_conv(BenchSuite& suite, Normals& normals, PictureSize size, int inputs, int outputs) {
-  constexpr ConvAxis kPadded = {.size = 3, .before = 1, .after = 1};
-  measure_picture(
-      suite, normals, text("conv3x3 {}x{} {}to{}", size.width, size.height, inputs, outputs), size, inputs,
-      {.flops = 18.0 * size.width * size.height * inputs * outputs}, [&](Pass& pass, Value in) {
-        pass.conv(
-            {.in = in, .weights = {normals.tensor(outputs, 9 * inputs)}, .across = kPadded, .down = kPadded});
-      });
+  measure_picture(suite, normals, text("conv3x3 {}x{} {}to{}", size.width, size.height, inputs, outputs),
+                  size, inputs, {.flops = 18.0 * size.width * size.height * inputs * outputs},
+                  [&](Pass& pass, Value in) {
+                    pass.conv({.in = in,
+                               .weights = {normals.tensor(outputs, 9 * inputs)},
+                               .across = kSameSize,
+                               .down = kSameSize});
+                  });
 }
 
 void measure_group_norm(BenchSuite& suite, Normals& normals, PictureSize size, int channels) {
@@ -239,6 +241,9 @@ void bench_kernels(const BenchOptions& options) {
   for (const int outputs : {128, 3}) measure_conv(suite, normals, {768, 1024}, 128, outputs);
   measure_group_norm(suite, normals, {384, 512}, 256);
 #ifdef FUSELINE_CUDA
+  // The C API knows no flags.
+  setenv("FUSELINE_CUDA_KERNELS",
+         suite.backend_options().cuda_kernels == CudaKernels::kSm80 ? "sm80" : "auto", 1);
   for (const AttentionSize& size : {kAttentionSizes[2], kAttentionSizes[7]})
     measure_attention_backward(suite, normals, size);
   for (const auto& [rows, columns] : {std::pair{1, 4096}, {989, 111}, {989, 4096}, {989, 8192}, {32768, 768}})

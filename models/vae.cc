@@ -116,8 +116,7 @@ class VaeRecorder {
 
  private:
   static Conv same_size(Value in, Value residual = {}) {
-    constexpr ConvAxis kPadded{.size = 3, .before = 1, .after = 1};
-    return {.name = "conv3x3", .in = in, .across = kPadded, .down = kPadded, .residual = residual};
+    return {.name = "conv3x3", .in = in, .across = kSameSize, .down = kSameSize, .residual = residual};
   }
 
   // `op` lacks only its weights.

@@ -7,14 +7,12 @@ namespace {
 
 using Pictures = std::vector<PictureSize>;
 
-constexpr ConvAxis kSameSize{.size = 3, .before = 1, .after = 1};
 constexpr ConvAxis kHalfSize{.size = 3, .stride = 2, .after = 1};
 constexpr int kUnalignedInputs = 10;  // Its slice starts inside a vector, which a GPU refuses.
 
 void start_pictures(Draft& d, const Pictures& sizes) {
   d.optional = true;
-  for (const PictureSize size : sizes)
-    d.samples.push_back({.length = static_cast<int>(size.pixels()), .picture = size});
+  d.pictures(sizes);
   d.batch_of_all();
   d.batch_of_each();
 }

@@ -56,6 +56,11 @@ void Draft::sequences(const std::vector<int>& lengths) {
   }
 }
 
+void Draft::pictures(const std::vector<PictureSize>& sizes) {
+  for (const PictureSize size : sizes)
+    samples.push_back({.length = static_cast<int>(size.pixels()), .picture = size});
+}
+
 Value Draft::input(int columns, Spread spread, Rows rows) {
   for (Sample& sample : samples) {
     sample.inputs.push_back(numbers(rows == Rows::kTokens ? sample.length : 1, columns, spread));

@@ -90,6 +90,7 @@ class Draft : public Problem {
 
   // Every other sample asks for `normalize`. Prompts take none, half, or all but one of the rows.
   void sequences(const std::vector<int>& lengths);
+  void pictures(const std::vector<PictureSize>& sizes);  // A sample of each, with a row a pixel.
 
   // Each appends a step, and gives the samples what it reads. `images` also makes the samples.
   Value input(int columns, Spread spread = {}, Rows rows = Rows::kTokens);

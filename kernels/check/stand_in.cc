@@ -184,8 +184,7 @@ Case stand_in_to_check(const Pass& pass) {
   }
   if (has<Conv>(pass)) {
     return {"stand_in", [pass](Draft& d) {
-              for (const PictureSize size : {PictureSize{19, 15}, {4, 6}})
-                d.samples.push_back({.length = static_cast<int>(size.pixels()), .picture = size});
+              d.pictures({{19, 15}, {4, 6}});
               Imitator(d).copy(pass);
               expose(d.pass);
               d.cautious = true;
@@ -235,7 +234,7 @@ Picks batch_to_time(Problem& problem, int tokens) {
   picks.push_back(static_cast<int>(std::ranges::find(samples, size, &Sample::picture) - samples.begin()));
   if (picks[0] == std::ssize(samples)) {
     Draft draft("picture");
-    draft.samples.push_back({.length = static_cast<int>(size.pixels()), .picture = size});
+    draft.pictures({size});
     draft.input(problem.pass.steps().front().out.columns);
     samples.push_back(std::move(draft.samples.front()));
   }

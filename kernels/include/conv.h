@@ -21,6 +21,9 @@ struct ConvAxis {
   int span() const { return dilation * (size - 1) + 1; }
 };
 
+// Three taps, padded so that a picture keeps its size.
+constexpr ConvAxis kSameSize{.size = 3, .before = 1, .after = 1};
+
 // out = conv2d(in) + bias + residual, as PyTorch has it. Sums are kept in fp32. A result of another size than
 // `in` has `Rows` of its own, which `Linear`, `Norm` and `Attention` take too.
 struct Conv {

@@ -20,7 +20,6 @@ Value convolve(Pass& pass, Conv op, int outputs) {
 
 // Between a picture's colours and colours again, so that little crosses the bus.
 Pass alone(Conv op, int outputs) {
-  constexpr ConvAxis kSameSize = {.size = 3, .before = 1, .after = 1};
   constexpr int kColours = 3;
   Pass pass;
   const Value colours = pass.input({.columns = kColours});
