@@ -1,5 +1,9 @@
 # The CUDA back end, with the portable kernels of ../gpu. The runtime is linked statically and the driver not at
 # all, so the program starts on a machine with neither.
+#
+# CMake would take another toolkit's runtime from the system's folders before the compiler's own.
+find_library(CUDA_CUDART cudart PATHS ${CMAKE_CUDA_HOST_IMPLICIT_LINK_DIRECTORIES} NO_DEFAULT_PATH)
+find_library(CUDA_cudart_static_LIBRARY cudart_static PATHS ${CMAKE_CUDA_HOST_IMPLICIT_LINK_DIRECTORIES} NO_DEFAULT_PATH)
 find_package(CUDAToolkit 12.8 REQUIRED)
 
 read_architectures(FUSELINE_CUDA_ARCHITECTURES "80;86;89;90a;100;120" architectures)
