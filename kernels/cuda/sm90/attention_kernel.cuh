@@ -89,7 +89,7 @@ __device__ __forceinline__ void attend(const Walk& walk, const uint8_t* memory, 
         keys.wait_until_full();
         release(keys.empty());
       }
-      release(queries.empty());
+      queries.empty().arrive();
       continue;
     }
 
@@ -131,7 +131,7 @@ __device__ __forceinline__ void attend(const Walk& walk, const uint8_t* memory, 
       pin(out);
       release(keys.empty());
     }
-    release(queries.empty());
+    queries.empty().arrive();
     walk.store(out, softmax, rows, head, 0);
   }
 }
@@ -148,7 +148,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksAtOnce)
   let_next_kernel_start();
   const Walk walk = {args};
   if (warp == 0) {
-    queries.init(1, kAttendingWarps);
+    queries.init(1, kAttendingWarps * kLanes);  // Each lane has read the item.
     keys.init(1, kAttendingWarps);
   } else if (warp == 1 && elect()) {
     prefetch_map(maps.q);

@@ -136,7 +136,7 @@ __device__ __forceinline__ void attend_overlapped(const Walk& walk, const uint8_
       release(values);
       own.take_weights();
     }
-    if (elect()) queries.empty().arrive();
+    queries.empty().arrive();
     own.start_values(own_values());
     wait_for_products<0>();
     release(values);
