@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
+from builds import settings_of
 from code_objects import MOST_LDS, kernels_of
 from serving import MINILM, Server, run_to_end
 
@@ -27,7 +28,7 @@ def build():
 
 @pytest.fixture(scope="module")
 def settings(build):
-    return dict(re.findall(r"^(\w+):\w+=(.*)$", (build / "CMakeCache.txt").read_text(), re.M))
+    return settings_of(build)
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from builds import settings_of
 from serving import TEST_SETTINGS, Server
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,8 +33,7 @@ def build(bin_dir):
 @pytest.fixture(scope="module")
 def environment(build):
     """The conda environment that built the program."""
-    cache = (build / "CMakeCache.txt").read_text()
-    folder = Path(re.search(r"^gRPC_DIR:PATH=(.*)/lib/cmake/grpc$", cache, re.MULTILINE)[1])
+    folder = Path(settings_of(build)["gRPC_DIR"]).parents[2]
     if not (folder / "conda-meta").is_dir():
         pytest.skip("the libraries are not from conda, so they are not installed with the program")
     return folder

@@ -4,13 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
+from builds import settings_of
 from serving import run_to_end
 
 ROOT = Path(__file__).resolve().parents[2]
-
-
-def settings_of(build):
-    return dict(re.findall(r"^(\w+):\w+=(.*)$", (build / "CMakeCache.txt").read_text(), re.MULTILINE))
 
 
 def test_the_runtime_is_the_compiler_s_own(bin_dir, tmp_path):
