@@ -87,7 +87,6 @@ def randomise_vae(model, peak):
 def exact_and_narrow(model, forward, precision):
     """`forward` of a copy of the model in fp32, and of one in 16 bits."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cuda.enable_cudnn_sdp(False)  # It spends half a second on each new shape.
     with torch.inference_mode():
         return [
             forward(copy.deepcopy(model).to(TORCH_DEVICE, dtype)).float().cpu().numpy()

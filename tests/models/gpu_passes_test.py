@@ -40,6 +40,13 @@ def where(precision):
     return DEVICE, precision if ON_GPU else "fp32"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def without_cudnn_attention():
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It spends half a second on each new shape.
+    yield
+    torch.backends.cuda.enable_cudnn_sdp(True)
+
+
 @pytest.fixture(scope="module", params=T5_SHAPES)
 def t5(request, tmp_path_factory):
     """It never stops, its attention is peaked, and its tokens vary."""
