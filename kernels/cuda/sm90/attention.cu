@@ -28,6 +28,7 @@ struct PackedWalk {
   __device__ unsigned place_after(unsigned /*place*/) const {
     return gridDim.x + (count() > gridDim.x ? atomicInc(args.claims, count() - 1) : 0);
   }
+  __device__ bool one_item_a_block() const { return args.tile_count.most * across <= gridDim.x; }
   __device__ bool is_ragged() const { return gpu::is_ragged(args.tiles, tiles); }
   __device__ bool has_head(int head) const { return head < args.heads; }
   __device__ int key_head(int head) const {

@@ -22,7 +22,7 @@ __device__ __forceinline__ void feed(const AttentionMaps& maps, const Walk& walk
   const uint32_t shared = shared_address(memory);
   const unsigned count = walk.count();
   // Of a ragged list the longest go first, so that no multiprocessor ends on one of them alone.
-  if (count > 0 && walk.is_ragged()) backwards = true;
+  if (count > gridDim.x && walk.is_ragged()) backwards = true;
   const auto item_at = [&](unsigned place) {
     return place < count ? walk.item(backwards ? count - 1 - place : place) : Item{};
   };
@@ -133,6 +133,7 @@ __device__ __forceinline__ void attend(const Walk& walk, const uint8_t* memory, 
     }
     queries.empty().arrive();
     walk.store(out, softmax, rows, head, 0);
+    if (walk.one_item_a_block()) return;  // Sooner than by the empty item, and the next kernel is waiting.
   }
 }
 

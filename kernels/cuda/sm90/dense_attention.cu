@@ -28,6 +28,7 @@ struct DenseWalk {
   // In fixed shares, as the caller lends no memory for a counter.
   __device__ static unsigned place_after(unsigned place) { return place + gridDim.x; }
   __device__ static bool is_ragged() { return false; }
+  __device__ static bool one_item_a_block() { return false; }
   __device__ static bool has_head(int /*head*/) { return true; }
   __device__ int key_head(int head) const { return head / (op.heads / op.key_heads); }
   __device__ float scale() const { return Shape::kDistances ? 1 : op.scale * kLog2E; }
